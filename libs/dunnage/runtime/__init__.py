@@ -1,0 +1,1 @@
+"""Drives services: live on the bus, in virtual time, or in replay."""

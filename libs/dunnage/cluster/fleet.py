@@ -1,0 +1,151 @@
+"""Every host: how nodes are matched to claims, what each pool has spent, and the room promised to pods."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.pods import PodIndex
+from dunnage.cluster.state import Claim, Phase, Promise, State
+from dunnage.schema import labels
+from dunnage.schema.nodes import Node
+from dunnage.schema.units import NODES, Resources, add_resources
+
+
+class _Charge(NamedTuple):
+    pool: str
+    capacity: Resources
+    price: int
+    leaving: bool
+
+
+class Fleet:
+    def __init__(self, state: State, pods: PodIndex) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.by_node: dict[str, Host] = {}
+        self.by_provider_id: dict[str, Host] = {}
+        self.unsettled: dict[str, Host] = {}  # claims that are starting, steering or terminating
+        self.usage: dict[str, Resources] = {}  # by pool: the capacity, and `nodes`, of claims that are not leaving
+        self.cost = 0  # per hour, of every claim whose instance is wanted or running
+        self.leaving_cost = 0  # the part of that which is on its way out
+        self.revision = 0
+        self._changes: dict[str, int] = {}
+        self._charges: dict[str, _Charge] = {}
+        self._state, self._pods = state, pods
+        for claim in state.claims.values():
+            self.add_claim(claim)
+        for key, promise in state.promises.items():
+            self.hosts[promise.host].promised[key] = None
+
+    def find(self, name: str) -> Host | None:
+        """By the name of its node or of its claim."""
+        return self.by_node.get(name) or self.hosts.get(name)
+
+    def changed_since(self, revision: int) -> list[str]:
+        """Hosts added or changed since then, latest first, to keep a cache in step. Removed ones are not listed."""
+        names = []
+        for name, changed in reversed(self._changes.items()):
+            if changed <= revision:
+                break
+            names.append(name)
+        return names
+
+    def touch(self, host: Host) -> None:
+        """To be called when a host's pods or promises have changed."""
+        self.revision += 1
+        self._changes.pop(host.name, None)
+        host.revision = self._changes[host.name] = self.revision
+
+    def refresh(self, host: Host) -> None:
+        """To be called when a host's claim or node has changed."""
+        self.touch(host)
+        self._refund(host)
+        if host.leaving:
+            self.release_all(host)
+        claim = host.claim
+        if provider_id := (claim and claim.provider_id) or (host.node and host.node.provider_id):
+            self.by_provider_id[provider_id] = host
+        if claim is not None and (claim.phase != Phase.INITIALIZED or claim.steering):
+            self.unsettled[host.name] = host
+        else:
+            self.unsettled.pop(host.name, None)
+        if claim is not None and claim.phase < Phase.TERMINATED:
+            capacity = claim.machine.capacity | {NODES: 1}
+            self._charges[host.name] = _Charge(claim.pool, capacity, claim.machine.price, host.leaving)
+            self._charge(self._charges[host.name], 1)
+
+    def add_claim(self, claim: Claim) -> Host:
+        self._state.claims[claim.name] = claim
+        host = self.hosts.get(claim.name) or self.hosts.setdefault(claim.name, Host(claim.name, self._pods))
+        host.claim = claim
+        if claim.node:
+            self.by_node[claim.node] = host
+        self.refresh(host)
+        return host
+
+    def put_node(self, node: Node) -> Host:
+        host = self.by_node.get(node.name) or self._awaiting(node) or Host(node.name, self._pods)
+        self.hosts[host.name] = self.by_node[node.name] = host
+        host.node = node
+        if host.claim is not None:
+            host.claim.node = node.name
+        self.refresh(host)
+        return host
+
+    def detach_node(self, host: Host) -> None:
+        if host.node is not None:
+            del self.by_node[host.node.name]
+            if host.claim is None or host.claim.provider_id != host.node.provider_id:
+                self.by_provider_id.pop(host.node.provider_id, None)
+            host.node = None
+        if host.claim is not None:
+            host.claim.node = ""
+
+    def remove(self, host: Host) -> None:
+        self.release_all(host)
+        self.detach_node(host)
+        self._refund(host)
+        if host.claim is not None:
+            del self._state.claims[host.name]
+            self.by_provider_id.pop(host.claim.provider_id, None)
+        del self.hosts[host.name], self._changes[host.name]
+        self.unsettled.pop(host.name, None)
+        self.revision += 1
+
+    def promise(self, pod_key: str, host: Host, now: datetime, *, planned: bool = False) -> None:
+        self.release(pod_key)
+        self._state.promises[pod_key] = Promise(host.name, now, planned)
+        host.promised[pod_key] = None
+        if wait := self._state.waits.get(pod_key):
+            wait.verdict = None
+        self.touch(host)
+
+    def release(self, pod_key: str) -> Promise | None:
+        promise = self._state.promises.pop(pod_key, None)
+        if promise is not None:
+            host = self.hosts[promise.host]
+            del host.promised[pod_key]
+            self.touch(host)
+        return promise
+
+    def release_all(self, host: Host) -> None:
+        for key in list(host.promised):
+            self.release(key)
+
+    def _awaiting(self, node: Node) -> Host | None:
+        """The claim that this node has come for."""
+        named = self.hosts.get(node.labels.get(labels.CLAIM, node.name))
+        for host in (self.by_provider_id.get(node.provider_id), named):
+            if host is not None and host.claim is not None and host.node is None:
+                return host
+        return None
+
+    def _refund(self, host: Host) -> None:
+        if charge := self._charges.pop(host.name, None):
+            self._charge(charge, -1)
+
+    def _charge(self, charge: _Charge, sign: int) -> None:
+        self.cost += sign * charge.price
+        if charge.leaving:
+            self.leaving_cost += sign * charge.price
+        else:
+            add_resources(self.usage.setdefault(charge.pool, {}), charge.capacity, sign)

@@ -1,0 +1,19 @@
+"""The one gate through which events change the view."""
+
+# Imported for the handlers that they register.
+from dunnage.cluster import fold_claims, fold_moves, fold_nodes, fold_objects, fold_pods, fold_system  # noqa: F401
+from dunnage.cluster.handlers import HANDLERS
+from dunnage.cluster.view import Cluster, Outcome
+from dunnage.schema.events import AnyEvent, Object
+
+
+def apply(cluster: Cluster, event: AnyEvent) -> None:
+    state, data = cluster.state, event.data
+    state.seq = event.seq
+    if state.time is None or event.time > state.time:
+        state.time = event.time
+    cluster.last = Outcome()
+    if handler := HANDLERS.get(type(data)):
+        handler(cluster, event, data)
+    elif isinstance(data, Object):
+        fold_objects.store(cluster, event, data)

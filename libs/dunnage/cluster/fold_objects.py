@@ -1,0 +1,62 @@
+"""Folds the objects that need only be kept, and every deletion."""
+
+from msgspec.structs import replace
+
+from dunnage.cluster.fold_nodes import complete_adoption, delete_node, reprice
+from dunnage.cluster.fold_pods import change_pod
+from dunnage.cluster.handlers import folds
+from dunnage.cluster.view import Cluster
+from dunnage.schema.events import AnyEvent, Object, ObjectDeleted
+from dunnage.schema.nodes import Node
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.workloads import DaemonSet, Workload, WorkloadScaled
+
+
+def store(cluster: Cluster, _: AnyEvent, new: Object) -> None:
+    old = cluster.last.replaced = cluster.store[new.KIND].get(new.key)
+    cluster.store[new.KIND][new.key] = new
+    if new != old:
+        _after_change(cluster, new)
+
+
+@folds(ObjectDeleted)
+def _deleted(cluster: Cluster, event: AnyEvent, deleted: ObjectDeleted) -> None:
+    if deleted.kind == Pod.KIND:
+        change_pod(cluster, event, deleted.key, None)
+    elif old := cluster.store[deleted.kind].pop(deleted.key, None):
+        cluster.last.replaced = old
+        cluster.state.vacancies.pop(deleted.subject, None)
+        if isinstance(old, Node):
+            delete_node(cluster, cluster.fleet.by_node[old.name])
+        elif isinstance(old, EC2NodeClass):
+            cluster.state.resolved_classes.pop(old.name, None)
+        _after_change(cluster, old)
+
+
+@folds(WorkloadScaled)
+def _scaled(cluster: Cluster, event: AnyEvent, scaled: WorkloadScaled) -> None:
+    scale(cluster, event, scaled.workload, scaled.replicas)
+
+
+def scale(cluster: Cluster, event: AnyEvent, subject: str, replicas: int) -> None:
+    workload = cluster.find(subject)
+    if isinstance(workload, Workload):
+        store(cluster, event, replace(workload, replicas=replicas))
+    else:
+        cluster.last.void = True
+
+
+def _after_change(cluster: Cluster, changed: Object) -> None:
+    cluster.objects_revision += 1
+    if isinstance(changed, NodePool | EC2NodeClass | NodeOverlay | DaemonSet):
+        cluster.offers_revision += 1
+    if isinstance(changed, NodeOverlay):
+        reprice(cluster)
+    elif isinstance(changed, NodePool | EC2NodeClass):
+        for claim in cluster.state.claims.values():
+            complete_adoption(cluster, claim)
+        # The change may be the cure, so it earns a try at once.
+        for pool in cluster.all(NodePool).values():
+            if changed.name == (pool.name if isinstance(changed, NodePool) else pool.node_class):
+                cluster.shortages.forgive(pool.name)

@@ -1,0 +1,160 @@
+"""Folds pods: their waits, and the room promised to them."""
+
+from msgspec.structs import replace
+
+from dunnage.cluster.handlers import folds
+from dunnage.cluster.state import Wait
+from dunnage.cluster.view import Cluster
+from dunnage.schema.events import AnyEvent
+from dunnage.schema.pods import Pod, PodBound, PodChanged
+from dunnage.schema.provisioning import (
+    BatchClosed,
+    BindRefused,
+    NominationsLapsed,
+    PodsNominated,
+    PodsSteered,
+    PodUnschedulable,
+)
+
+
+@folds(Pod)
+def _applied(cluster: Cluster, event: AnyEvent, pod: Pod) -> None:
+    key = pod.key
+    old = cluster.pods.by_key.get(key)
+    if old is not None and pod.uid and old.uid and pod.uid != old.uid:
+        change_pod(cluster, event, key, None)
+        old = None
+    if pod.created is None:
+        pod = replace(pod, created=event.time) if old is None else _keeping_identity(pod, old)
+    change_pod(cluster, event, key, pod)
+
+
+def _keeping_identity(manifest: Pod, old: Pod) -> Pod:
+    """A manifest applied again says nothing of what has happened to the pod, unless it has a status of its own."""
+    return replace(
+        manifest,
+        uid=old.uid,
+        created=old.created,
+        owner=manifest.owner or old.owner,
+        node=manifest.node or old.node,
+        phase=old.phase if manifest.phase == "Pending" else manifest.phase,
+        started=manifest.started or old.started,
+        ready=manifest.ready or old.ready,
+        deleting=old.deleting or manifest.deleting,
+    )
+
+
+@folds(PodBound)
+def _bound(cluster: Cluster, event: AnyEvent, bound: PodBound) -> None:
+    pod = cluster.pods.by_key.get(bound.pod)
+    if pod is None or pod.node or bound.node not in cluster.fleet.by_node:
+        cluster.last.void = True
+    else:
+        change_pod(cluster, event, bound.pod, replace(pod, node=bound.node))
+
+
+@folds(PodChanged)
+def _changed(cluster: Cluster, event: AnyEvent, change: PodChanged) -> None:
+    if old := cluster.pods.by_key.get(change.pod):
+        new = replace(
+            old,
+            phase=change.phase or old.phase,
+            started=change.started or old.started,
+            ready=change.ready or old.ready,
+            deleting=change.deleting or old.deleting,
+        )
+        change_pod(cluster, event, change.pod, new)
+
+
+def change_pod(cluster: Cluster, event: AnyEvent, key: str, new: Pod | None) -> None:
+    """Every change to a pod comes through here. None deletes it."""
+    old = cluster.pods.by_key.get(key)
+    if new is not None:
+        new = cluster.pods.put(key, new)
+    elif old is not None:
+        cluster.pods.remove(key)
+    else:
+        return
+    cluster.last.pods.append((old, new))
+    if new is not None and new.pending:
+        if key not in cluster.state.waits:
+            cluster.state.waits[key] = Wait(event.time, event.seq)
+            cluster.objects_revision += 1
+    elif cluster.state.waits.pop(key, None):
+        cluster.objects_revision += 1
+    _settle_promise(cluster, event, key, old, new)
+    _note_on_hosts(cluster, event, old, new)
+
+
+def _settle_promise(cluster: Cluster, event: AnyEvent, key: str, old: Pod | None, new: Pod | None) -> None:
+    vacancies = cluster.state.vacancies
+    if old is None:
+        if new is not None and new.owner in vacancies:
+            host = cluster.fleet.hosts.get(vacancies[new.owner].pop(0))
+            if not vacancies[new.owner]:
+                del vacancies[new.owner]
+            if host is not None and not host.leaving and not new.node:
+                cluster.fleet.promise(key, host, event.time)
+    elif new is None or not new.active:
+        promise = cluster.fleet.release(key)
+        if promise is not None and old.node and old.owner:
+            vacancies.setdefault(old.owner, []).append(promise.host)
+    elif new.node != old.node or (new.shape is not old.shape and not new.node):
+        cluster.fleet.release(key)
+
+
+def _note_on_hosts(cluster: Cluster, event: AnyEvent, old: Pod | None, new: Pod | None) -> None:
+    came_or_went = (old.node if old and old.active else "") != (new.node if new and new.active else "")
+    for pod in (old, new):
+        if pod is not None and (host := cluster.fleet.by_node.get(pod.node)):
+            cluster.fleet.touch(host)
+            if came_or_went and host.claim is not None and not pod.tied_to_node:
+                host.claim.last_pod_event = event.time
+
+
+@folds(BatchClosed)
+def _batch_closed(cluster: Cluster, event: AnyEvent, _: BatchClosed) -> None:
+    cluster.state.batched = max(cluster.state.batched, event.basis or 0)
+
+
+@folds(PodUnschedulable)
+def _unschedulable(cluster: Cluster, _: AnyEvent, verdict: PodUnschedulable) -> None:
+    if wait := cluster.state.waits.get(verdict.pod):
+        wait.verdict = verdict
+
+
+def unpromised(cluster: Cluster, keys: tuple[str, ...]) -> list[str]:
+    """Those of these pods that still wait, with nowhere to go."""
+    return [key for key in keys if key in cluster.state.waits and key not in cluster.state.promises]
+
+
+@folds(PodsNominated)
+def _nominated(cluster: Cluster, event: AnyEvent, nominated: PodsNominated) -> None:
+    host = cluster.fleet.hosts.get(nominated.host)
+    if host is None or host.leaving:
+        cluster.last.void = True
+        return
+    for key in unpromised(cluster, nominated.pods):
+        cluster.fleet.promise(key, host, event.time)
+
+
+@folds(NominationsLapsed)
+def _lapsed(cluster: Cluster, _: AnyEvent, lapsed: NominationsLapsed) -> None:
+    for key in lapsed.pods:
+        cluster.fleet.release(key)
+
+
+@folds(PodsSteered)
+def _steered(cluster: Cluster, _: AnyEvent, steered: PodsSteered) -> None:
+    promises = cluster.state.promises
+    for key, node in steered.binds:
+        host = cluster.fleet.by_node.get(node)
+        if host is not None and key in host.promised:
+            # To the end of the line, so that the promises that are steered stand in the order of their binds.
+            promises[key] = promises.pop(key)
+            promises[key].steered = True
+
+
+@folds(BindRefused)
+def _bind_refused(cluster: Cluster, _: AnyEvent, refused: BindRefused) -> None:
+    cluster.fleet.release(refused.pod)

@@ -1,0 +1,131 @@
+"""What the fold remembers beyond the objects themselves. It is stored in snapshots: add fields with defaults."""
+
+from datetime import datetime, timedelta
+from enum import IntEnum
+
+from msgspec import Struct, field
+
+from dunnage.cluster.move_state import MoveState
+from dunnage.schema.machines import Catalog, Choice, Machine, NodeClassResolved
+from dunnage.schema.provisioning import Cause, InstanceNotice, LaunchRequested, PodUnschedulable
+from dunnage.schema.scenario import CloudConfigured, OutageStarted
+from dunnage.schema.selectors import Labels, Taint
+from dunnage.schema.system import ServiceStarted
+from dunnage.schema.units import Resources
+
+
+class Phase(IntEnum):
+    """A claim's life. It only moves forward, so a late or repeated event changes nothing."""
+
+    CREATED = 0
+    LAUNCHING = 1
+    LAUNCHED = 2
+    REGISTERED = 3
+    INITIALIZED = 4
+    TERMINATING = 5
+    TERMINATED = 6  # the instance is gone, and its Node is still to be deleted
+
+
+class Claim(Struct, omit_defaults=True):
+    """A node that we have decided to buy, have bought, or have adopted."""
+
+    name: str
+    pool: str
+    cause: Cause
+    created: datetime
+    machine: Machine  # as planned, then as launched
+    phase: Phase = Phase.CREATED
+    choices: tuple[Choice, ...] = ()  # emptied once it has launched
+    requests: Resources = {}
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    stand_in: bool = False
+    pool_hash: str = ""
+    class_hash: str = ""
+    expire_after: timedelta | None = None
+    termination_grace: timedelta | None = None
+
+    request: LaunchRequested | None = None  # until its result
+    requested: datetime | None = None
+    launched: datetime | None = None
+    provider_id: str = ""
+    image: str = ""
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+    node: str = ""
+    ready: datetime | None = None  # when its node first was
+    initialized: datetime | None = None
+    steering: bool = False  # the steering taint is still wanted
+    released: datetime | None = None
+    last_pod_event: datetime | None = None  # a pod, daemons aside, was bound, finished or began to terminate
+
+    notice: InstanceNotice | None = None
+    noticed: datetime | None = None
+    move: str = ""  # the disruption that is taking it away
+    held_for: str = ""  # the disruption whose pods it waits for, with its steering taint on
+    retired_for: str = ""
+
+
+class Wait(Struct, omit_defaults=True):
+    """A pending pod's wait for a node."""
+
+    since: datetime
+    seq: int
+    failed_rounds: dict[str, int] = {}  # by pool
+    verdict: PodUnschedulable | None = None
+
+
+class Promise(Struct, omit_defaults=True):
+    """Room kept on a host for a pending pod, or for a running one that is to move there."""
+
+    host: str
+    since: datetime
+    planned: bool = False  # made with the claim, so that every one of its choices holds the pod
+    steered: bool = False  # a bind has been asked for and not answered
+
+
+class Shortage(Struct, omit_defaults=True):
+    """Offerings that lately failed to launch. An empty field covers every value."""
+
+    code: str
+    failed: datetime
+    until: datetime
+    capacity_type: str = ""
+    instance_type: str = ""
+    zone: str = ""
+    quota: str = ""  # a group of families that share one
+    times: int = 1
+
+
+class Setback(Struct, omit_defaults=True):
+    """A pool's run of failures for causes other than capacity."""
+
+    code: str
+    failed: datetime
+    until: datetime  # it launches nothing before this
+    rounds: int = 1
+    message: str = ""
+
+
+class State(Struct, omit_defaults=True):
+    seq: int = 0
+    time: datetime | None = None  # the latest that any event has shown
+    services: dict[str, ServiceStarted] = {}
+    overrides: dict[str, str] = {}
+    synced: datetime | None = None
+
+    catalog: Catalog = Catalog()
+    partial_catalog: Catalog | None = None
+    resolved_classes: dict[str, NodeClassResolved] = {}
+    cloud: CloudConfigured = CloudConfigured()
+    outages: list[OutageStarted] = []  # for the simulated cloud alone: no decision may read them
+
+    claims: dict[str, Claim] = {}
+    waits: dict[str, Wait] = {}  # oldest first
+    promises: dict[str, Promise] = {}  # in the order in which they were made
+    vacancies: dict[str, list[str]] = {}  # by owner, hosts promised to evicted pods, which their successors inherit
+    batched: int = 0  # pods that were pending by this seq have had their window
+    shortages: dict[str, Shortage] = {}
+    setbacks: dict[str, Setback] = {}
+    moves: MoveState = field(default_factory=MoveState)

@@ -1,0 +1,139 @@
+"""The view of the cluster that services read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TypeVar, cast
+
+from msgspec.structs import replace
+
+from dunnage.catalog.overlays import strongest_first
+from dunnage.cluster.fleet import Fleet
+from dunnage.cluster.pods import PodIndex
+from dunnage.cluster.shortages import Shortages
+from dunnage.cluster.state import Claim, State
+from dunnage.schema.events import Object
+from dunnage.schema.machines import Catalog, InstanceType
+from dunnage.schema.nodes import Node
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.settings import Settings
+from dunnage.schema.workloads import Namespace
+
+Kind = TypeVar("Kind", bound=Object)
+
+# Three of the watcher's heartbeats.
+STALE_AFTER = timedelta(seconds=90)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What the latest event did, for those who follow changes rather than scan for them."""
+
+    void: bool = False  # it was a decision that no longer held, and was ignored
+    pods: list[tuple[Pod | None, Pod | None]] = field(default_factory=list)  # each before and after
+    replaced: Object | None = None  # the object, other than a pod, that it replaced or deleted
+    claim: Claim | None = None  # the claim that it concerned, even if that is now gone
+
+
+class Cluster:
+    def __init__(self, state: State | None = None, objects: Iterable[Object] = ()) -> None:
+        """Empty, or restored from another's `state` and `objects()`."""
+        self.state = state or State()
+        self.pods = PodIndex()
+        self.fleet = Fleet(self.state, self.pods)
+        self.shortages = Shortages(self.state)
+        self.last = Outcome()
+        self.catalog = Catalog()  # as logged, with a Scenario's spot discount
+        self.instance_types: dict[str, InstanceType] = {}
+        # For caches. `revision` moves with whatever could change where a pod may go, and `offers_revision` with what
+        # pools can sell, shortages aside: pools, classes, overlays, DaemonSets, the catalogue and settings.
+        self.objects_revision = self.offers_revision = 0
+        self.store: dict[str, dict[str, Object]] = defaultdict(
+            dict
+        )  # by kind and key; read it through `all` and `find`
+        self.store[Pod.KIND] = cast(dict[str, Object], self.pods.by_key)
+        self._settings: dict[str, Settings] = {}
+        self.reload_catalog()
+        for stored in objects:
+            if isinstance(stored, Pod):
+                self.pods.put(stored.key, stored)
+                continue
+            self.store[stored.KIND][stored.key] = stored
+            if isinstance(stored, Node):
+                self.fleet.put_node(stored)
+
+    @property
+    def revision(self) -> int:
+        return self.objects_revision + self.offers_revision + self.fleet.revision + self.shortages.revision
+
+    def all(self, kind: type[Kind]) -> Mapping[str, Kind]:
+        """By key, in the order in which they were first applied."""
+        return cast(Mapping[str, Kind], self.store[kind.KIND])
+
+    def find(self, subject: str) -> Object | None:
+        kind, _, key = subject.partition("/")
+        return self.store.get(kind, {}).get(key)
+
+    def objects(self) -> Iterator[Object]:
+        for kind in sorted(self.store):
+            yield from self.store[kind].values()
+
+    def node_class(self, pool: NodePool) -> EC2NodeClass:
+        return self.all(EC2NodeClass).get(pool.node_class) or EC2NodeClass(pool.node_class)
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.all(Namespace).get(name)
+        return (namespace.labels if namespace else {}) | {"kubernetes.io/metadata.name": name}
+
+    def overlays(self) -> tuple[NodeOverlay, ...]:
+        """Those in force. The scheduler's gate decides for every service, so that all agree on prices."""
+        overlays = self.all(NodeOverlay)
+        enabled = overlays and self.settings("scheduler").feature_gates["NodeOverlay"]
+        return strongest_first(overlays.values()) if enabled else ()
+
+    def settings(self, service: str) -> Settings:
+        """What its leader logged, under a Scenario's, under those that it was given with --set."""
+        if service not in self._settings:
+            started = self.state.services.get(service)
+            own = started.settings if started else {}
+            pinned = {name: own[name] for name in started.pinned if name in own} if started else {}
+            self._settings[service] = Settings.parse(own | self.state.overrides | pinned)
+        return self._settings[service]
+
+    @property
+    def real(self) -> bool:
+        return self.settings("watcher").cluster_provider == "kubernetes"
+
+    def shadow(self, service: str) -> bool:
+        """To act, the service and the watcher must both allow it: one process left in shadow cannot be overruled."""
+        return self.settings(service).shadow or self.settings("watcher").shadow
+
+    @property
+    def synced(self) -> bool:
+        """Whether the log has all of the cluster, as far as the watcher last said. Nothing is decided without."""
+        return not self.real or self.state.synced is not None
+
+    def fresh(self, now: datetime) -> bool:
+        """Whether it said so lately. Nothing is disrupted without."""
+        return not self.real or (self.state.synced is not None and now - self.state.synced < STALE_AFTER)
+
+    def reload_settings(self) -> None:
+        self._settings.clear()
+        self.offers_revision += 1
+
+    def reload_catalog(self) -> None:
+        catalog, discount = self.state.catalog, self.state.cloud.spot_discount
+        if discount is not None:
+            catalog = replace(catalog, types=tuple(_as_spot(t, catalog.zones, discount) for t in catalog.types))
+        self.catalog = catalog
+        self.instance_types = {instance_type.name: instance_type for instance_type in catalog.types}
+        self.offers_revision += 1
+
+
+def _as_spot(instance_type: InstanceType, zones: tuple[str, ...], discount: int) -> InstanceType:
+    if instance_type.on_demand_price is None:
+        return instance_type
+    price = (instance_type.on_demand_price * (10_000 - discount) + 5_000) // 10_000
+    return replace(instance_type, spot_prices=dict.fromkeys(zones, price))

@@ -1,0 +1,62 @@
+"""What is asked of the planner, and what it answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from dunnage.cluster.host import Host
+from dunnage.schema.machines import Choice, Machine
+from dunnage.schema.pods import Pod
+from dunnage.schema.provisioning import PodUnschedulable
+from dunnage.schema.selectors import Labels
+from dunnage.schema.settings import Settings
+from dunnage.schema.units import Resources
+
+
+class Avoid(NamedTuple):
+    """What a pod is kept from for as long as anything else could serve it, even at the cost of its preferences."""
+
+    failed_since: datetime | None = None  # offerings that have failed since then, though their shortage has lapsed
+    pools: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The pods need not be in the cluster. If they are, they do not count where they now run or are promised."""
+
+    pods: Sequence[Pod]
+    now: datetime
+    settings: Settings
+    avoid: Mapping[str, Avoid] = field(default_factory=dict)  # by pod key
+    without: frozenset[str] = frozenset()  # hosts taken as gone, with their pods, their share of limits and their cost
+    destination: Callable[[Host], bool] | None = None  # which hosts may take pods; leaving ones never do
+    may_buy: bool = True
+    pools: frozenset[str] | None = None  # buy from these alone
+    capacity_types: frozenset[str] | None = None
+    most_nodes: int | None = None  # to buy; pods beyond them are unplaced
+    explain: bool = True  # False spares the work of `verdicts`
+
+
+@dataclass(slots=True)
+class PlannedNode:
+    pool: str
+    machine: Machine
+    pods: list[Pod]
+    daemon_requests: Resources
+    labels: Labels  # the pool's, and the values picked for its open keys
+    choices: Callable[[], tuple[Choice, ...]]  # the planned offering and its alternatives; worked out only if asked
+    stand_in: bool = False  # a shortage, or `avoid`, kept its pods from a pool of higher weight or from spot
+    min_values_relaxed: bool = False
+
+
+@dataclass(slots=True)
+class Plan:
+    nodes: list[PlannedNode] = field(default_factory=list)
+    existing: dict[str, list[Pod]] = field(default_factory=dict)  # by host name
+    unplaced: list[Pod] = field(default_factory=list)
+    verdicts: list[PodUnschedulable] = field(default_factory=list)  # one for each unplaced pod
+
+    @property
+    def cost(self) -> int:
+        return sum(node.machine.price for node in self.nodes)

@@ -1,0 +1,54 @@
+"""Label, annotation and taint keys that carry a meaning."""
+
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+ZONE_ID = "topology.k8s.aws/zone-id"
+WINDOWS_BUILD = "node.kubernetes.io/windows-build"
+NODE_POOL = "karpenter.sh/nodepool"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+NODE_CLASS = "karpenter.k8s.aws/ec2nodeclass"
+AWS = "karpenter.k8s.aws/"
+# Ties a Node to its claim even when the node joins before the launch's result is logged.
+CLAIM = "dunnage.dev/claim"
+# Stands for `matchFields`, which can only name a node. No label is read in its place.
+NODE_NAME = "metadata.name"
+
+ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+STEERING_TAINT = "dunnage.dev/steering"
+DISRUPTED_TAINT = "karpenter.sh/disrupted"
+UNREGISTERED_TAINT = "karpenter.sh/unregistered"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
+
+# Rewritten in every node requirement as it is read. A Node that has only the alias is given the key too.
+ALIASES = {
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "topology.ebs.csi.aws.com/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+}
+
+_AWS_NAMES = """
+    instance-family instance-size instance-category instance-generation instance-cpu instance-memory
+    instance-local-nvme instance-network-bandwidth instance-ebs-bandwidth instance-cpu-sustained-clock-speed-mhz
+    instance-cpu-manufacturer instance-hypervisor instance-tenancy instance-gpu-name instance-gpu-manufacturer
+    instance-gpu-count instance-gpu-memory instance-accelerator-name instance-accelerator-manufacturer
+    instance-accelerator-count instance-capability-flex instance-encryption-in-transit-supported nitro-sandbox
+    capacity-reservation-id capacity-reservation-type capacity-reservation-interruptible placement-group-id
+    placement-group-partition
+"""
+
+# What an instance type or an offering supplies, so that a pod may select it though no pool mentions it.
+WELL_KNOWN = frozenset(
+    [ARCH, OS, INSTANCE_TYPE, ZONE, REGION, ZONE_ID, WINDOWS_BUILD, NODE_POOL, CAPACITY_TYPE]
+    + [AWS + name for name in _AWS_NAMES.split()]
+)

@@ -1,0 +1,37 @@
+"""What an explanation is made from, and what it comes to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from dunnage.cluster.view import Cluster
+from dunnage.runtime.service import Service
+from dunnage.schema.events import AnyEvent
+
+
+@dataclass(frozen=True)
+class Story:
+    """The log folded up to the moment asked about. The object may have been deleted by then."""
+
+    cluster: Cluster
+    services: Mapping[str, Service[Any]]
+    now: datetime
+    events: Sequence[AnyEvent]  # those that concern the object, oldest first, void decisions left out
+
+
+@dataclass(frozen=True)
+class Section:
+    """Lines of text, or a table if it has columns."""
+
+    title: str
+    lines: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True)
+class Explanation:
+    summary: str  # one sentence
+    sections: Sequence[Section] = ()
+    facts: Mapping[str, object] = field(default_factory=dict)  # added to the JSON document as they are

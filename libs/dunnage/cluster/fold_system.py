@@ -8,7 +8,7 @@ from dunnage.cluster.view import Cluster
 from dunnage.schema.events import AnyEvent
 from dunnage.schema.machines import CatalogUpdated, NodeClassResolved
 from dunnage.schema.scenario import CloudConfigured, OutageStarted
-from dunnage.schema.system import ServiceStarted, SettingsOverridden, ViewLost, ViewSynced
+from dunnage.schema.system import RivalSeen, ServiceStarted, SettingsOverridden, ViewLost, ViewSynced
 
 
 @folds(ServiceStarted)
@@ -30,6 +30,12 @@ def _overridden(cluster: Cluster, _: AnyEvent, overridden: SettingsOverridden) -
 @folds(ViewSynced, ViewLost)
 def _watch_state(cluster: Cluster, event: AnyEvent, news: ViewSynced | ViewLost) -> None:
     cluster.state.synced = event.time if isinstance(news, ViewSynced) else None
+
+
+@folds(RivalSeen)
+def _rival_seen(cluster: Cluster, _: AnyEvent, rival: RivalSeen) -> None:
+    cluster.state.rival = rival.holder
+    cluster.objects_revision += 1
 
 
 @folds(CatalogUpdated)

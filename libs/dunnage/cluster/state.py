@@ -114,10 +114,12 @@ class State(Struct, omit_defaults=True):
     services: dict[str, ServiceStarted] = {}
     overrides: dict[str, str] = {}
     synced: datetime | None = None
+    rival: str = ""  # who holds Karpenter's leader lease
 
     catalog: Catalog = Catalog()
     partial_catalog: Catalog | None = None
     resolved_classes: dict[str, NodeClassResolved] = {}
+    observed_sizes: dict[str, Resources] = {}  # by `<node class>/<instance type>`: allocatable below the prediction
     cloud: CloudConfigured = CloudConfigured()
     outages: list[OutageStarted] = []  # for the simulated cloud alone: no decision may read them
 

@@ -50,9 +50,8 @@ class Cluster:
         # For caches. `revision` moves with whatever could change where a pod may go, and `offers_revision` with what
         # pools can sell, shortages aside: pools, classes, overlays, DaemonSets, the catalogue and settings.
         self.objects_revision = self.offers_revision = 0
-        self.store: dict[str, dict[str, Object]] = defaultdict(
-            dict
-        )  # by kind and key; read it through `all` and `find`
+        # By kind and key. Read it through `all` and `find`.
+        self.store: dict[str, dict[str, Object]] = defaultdict(dict)
         self.store[Pod.KIND] = cast(dict[str, Object], self.pods.by_key)
         self._settings: dict[str, Settings] = {}
         self.reload_catalog()
@@ -108,7 +107,7 @@ class Cluster:
 
     def shadow(self, service: str) -> bool:
         """To act, the service and the watcher must both allow it: one process left in shadow cannot be overruled."""
-        return self.settings(service).shadow or self.settings("watcher").shadow
+        return self.settings(service).shadow or self.settings("watcher").shadow or bool(self.state.rival)
 
     @property
     def synced(self) -> bool:

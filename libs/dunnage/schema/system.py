@@ -36,3 +36,11 @@ class ViewLost(Payload, frozen=True):
     TYPE = "view.lost"
 
     message: str = ""
+
+
+class RivalSeen(Payload, frozen=True):
+    """Karpenter's leader lease has changed hands. While anyone holds it, every service stays in shadow."""
+
+    TYPE = "rival.seen"
+
+    holder: str = ""  # empty: it is free

@@ -31,7 +31,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
     **{f"{suffix}i": 1024**power for power, suffix in enumerate("KMGTPE", 1)},
 }
 _DURATION_PART = re.compile(rf"({_NUMBER})(ns|us|µs|ms|s|m|h)")
-_MICROSECONDS = {"ns": Fraction(1, 1000), "us": 1, "µs": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 
 
 @lru_cache(maxsize=16384)
@@ -62,10 +62,10 @@ def parse_duration(text: str) -> timedelta:
         raise ValueError("must not be negative")
     if not text or _DURATION_PART.sub("", text):
         raise ValueError("not a duration; write it with a unit, like 90s or 1h30m")
-    microseconds = sum(Fraction(number) * _MICROSECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    microseconds = sum(Fraction(number) * _NANOSECONDS[unit] for number, unit in _DURATION_PART.findall(text)) // 1000
     if microseconds > _LONGEST_DURATION / timedelta(microseconds=1):
         raise ValueError("longer than 100 years")
-    return timedelta(microseconds=int(microseconds))
+    return timedelta(microseconds=microseconds)
 
 
 def parse_percent(text: str) -> int:

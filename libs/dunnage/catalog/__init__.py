@@ -1,0 +1,1 @@
+"""Instance types: where they come from, their labels, their allocatable and their prices."""

@@ -1,6 +1,104 @@
-"""The events that take nodes away."""
+"""The events that take nodes away, in the order in which they happen. A move ends with each node's `claim.retired`."""
 
+from datetime import datetime
+from typing import Literal
+
+from dunnage.schema.events import Payload
+from dunnage.schema.holds import Hold
 from dunnage.schema.pods import AboutPod
+
+Reason = Literal[
+    "Empty",
+    "Underutilized",
+    "StandIn",
+    "Drifted",
+    "Expired",
+    "Interrupted",
+    "Unhealthy",
+    "Deleted",
+    "PoolDeleted",
+    "ScaledDown",
+]
+CancelCause = Literal["Blocked", "PodsChanged", "ReplacementFailed", "TimedOut", "NoRoom", "NotDrifted", "Overtaken"]
+
+CONSOLIDATIONS = ("Empty", "Underutilized", "StandIn")
+# The voluntary reasons, each with the reason that a budget lists to limit it. No other waits for a budget or a pause.
+VOLUNTARY = {"Empty": "Empty", "Underutilized": "Underutilized", "StandIn": "Underutilized", "Drifted": "Drifted"}
+
+
+class DisruptionDecided(Payload, frozen=True):
+    """A move: these nodes are tainted now, and drained once their replacements are ready.
+
+    Each replacement's `claim.created` follows, and lists the pods that are to go there.
+    """
+
+    TYPE = "disruption.decided"
+
+    move: str
+    nodes: tuple[str, ...]
+    claims: tuple[str, ...]  # of those nodes
+    reason: Reason
+    detail: str = ""  # the kind of drift, notice or fault
+    price: int = 0  # of those nodes
+    replacement_price: int = 0  # as planned
+    replacements: tuple[str, ...] = ()
+    destinations: dict[str, tuple[str, ...]] = {}  # by existing host, the pods that are to go there
+    pod_count: int = 0  # to be moved, daemons aside
+    drain_by: datetime | None = None  # from then on, nothing waits for replacements
+    deadline: datetime | None = None  # by then its pods are deleted, whatever protects them
+
+    @property
+    def subject(self) -> str:
+        return f"node/{self.nodes[0]}"
+
+
+class AboutMove(Payload, frozen=True):
+    move: str
+    nodes: tuple[str, ...]
+
+    @property
+    def subject(self) -> str:
+        return f"node/{self.nodes[0]}"
+
+
+class DrainStarted(AboutMove, frozen=True):
+    TYPE = "disruption.draining"
+
+
+class DisruptionCancelled(AboutMove, frozen=True):
+    """The nodes that it has not retired yet stay, and lose their taint."""
+
+    TYPE = "disruption.cancelled"
+
+    cause: CancelCause
+    hold: Hold | None = None
+    detail: str = ""  # the replacement that failed, or the pod that came
+
+
+class DisruptionBlocked(Payload, frozen=True):
+    """Why a node stays. Logged when that changes."""
+
+    TYPE = "disruption.blocked"
+
+    node: str
+    claim: str
+    hold: Hold
+    hoped: int = 0  # the saving that a trial was made for: it is not repeated at once for less
+
+    @property
+    def subject(self) -> str:
+        return f"node/{self.node}"
+
+
+class DisruptionPaused(Payload, frozen=True):
+    TYPE = "disruption.paused"
+
+    message: str = ""
+    until: datetime | None = None
+
+
+class DisruptionResumed(Payload, frozen=True):
+    TYPE = "disruption.resumed"
 
 
 class EvictionRequested(AboutPod, frozen=True):

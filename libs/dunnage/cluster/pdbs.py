@@ -1,0 +1,102 @@
+"""PodDisruptionBudgets: their status as the disruption controller works it out, and the API server's answer."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dunnage.cluster.view import Cluster
+from dunnage.schema.pods import Pod
+from dunnage.schema.workloads import DaemonSet, Job, PodDisruptionBudget, Workload
+
+
+class PdbStatus(NamedTuple):
+    healthy: int
+    desired: int
+    allowed: int
+
+
+class Pdbs:
+    """The budgets at one moment. Make a new one once the cluster has changed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._by_shape: dict[bytes, list[PodDisruptionBudget]] | None = None
+        self._statuses: dict[str, PdbStatus] = {}
+
+    def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
+        """For a pod that is in the cluster."""
+        if self._by_shape is None:
+            self._by_shape = {}
+            for pdb in self._cluster.all(PodDisruptionBudget).values():
+                for group in self._cluster.pods.select(pdb.namespace, pdb.selector):
+                    self._by_shape.setdefault(group.shape.key, []).append(pdb)
+        return self._by_shape.get(pod.shape.key, [])
+
+    def status(self, pdb: PodDisruptionBudget) -> PdbStatus:
+        if pdb.key not in self._statuses:
+            self._statuses[pdb.key] = _status(self._cluster, pdb)
+        return self._statuses[pdb.key]
+
+    def refusing(self, pod: Pod) -> list[PodDisruptionBudget]:
+        """Those that stand in the way of this eviction: one that is spent, or several, which no API server accepts."""
+        pdbs = self._guarding(pod)
+        if len(pdbs) == 1 and (self._is_free(pod, pdbs[0]) or self.status(pdbs[0]).allowed > 0):
+            return []
+        return pdbs
+
+    def evict(self, pod: Pod) -> str:
+        """The API server's reason for refusing, or nothing. An eviction that it allows counts against later ones."""
+        if refusing := self.refusing(pod):
+            if len(refusing) > 1:
+                return f"it is under more than one PodDisruptionBudget: {', '.join(pdb.key for pdb in refusing)}"
+            healthy, desired, _ = self.status(refusing[0])
+            return f"PodDisruptionBudget {refusing[0].key} needs {desired} healthy pods and has {healthy}"
+        for pdb in self._guarding(pod):
+            if not self._is_free(pod, pdb):
+                healthy, desired, allowed = self.status(pdb)
+                self._statuses[pdb.key] = PdbStatus(healthy - pod.is_ready, desired, allowed - 1)
+        return ""
+
+    def _guarding(self, pod: Pod) -> list[PodDisruptionBudget]:
+        # No budget is consulted for a pod that has not started, has finished or is already going.
+        return self.covering(pod) if pod.active and pod.phase != "Pending" else []
+
+    def _is_free(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
+        """An unready pod may go without using up the budget."""
+        if pod.is_ready:
+            return False
+        healthy, desired, _ = self.status(pdb)
+        return pdb.always_evict_unhealthy or healthy >= desired > 0
+
+
+def _status(cluster: Cluster, pdb: PodDisruptionBudget) -> PdbStatus:
+    pods = [pod for group in cluster.pods.select(pdb.namespace, pdb.selector) for pod in group.pods.values()]
+    healthy = sum(pod.is_ready and pod.active for pod in pods)
+    expected = desired = 0
+    if pdb.max_unavailable is not None:
+        expected = _scale(cluster, pods)
+        desired = max(0, expected - _share(pdb.max_unavailable, expected))
+    elif pdb.min_available is not None:
+        expected = _scale(cluster, pods) if pdb.min_available.endswith("%") else len(pods)
+        desired = _share(pdb.min_available, expected)
+    if cluster.real and pdb.disruptions_allowed is not None:
+        # The controller can read the scale of owners that we do not watch, and its figure is the one that is enforced.
+        return PdbStatus(healthy, desired, pdb.disruptions_allowed)
+    return PdbStatus(healthy, desired, max(0, healthy - desired) if expected else 0)
+
+
+def _scale(cluster: Cluster, pods: Iterable[Pod]) -> int:
+    """The replicas that the pods' owners ask for. A pod with no owner adds none; an unknown owner adds its pods."""
+    counts: dict[str, int] = {}
+    for pod in pods:
+        if pod.owner:
+            counts[pod.owner] = counts.get(pod.owner, 0) + pod.active
+    owners = ((cluster.find(subject), count) for subject, count in counts.items())
+    return sum(
+        owner.replicas if isinstance(owner, Workload) and not isinstance(owner, DaemonSet | Job) else count
+        for owner, count in owners
+    )
+
+
+def _share(amount: str, total: int) -> int:
+    """A count, or a percentage rounded up."""
+    return -(-int(amount[:-1]) * total // 100) if amount.endswith("%") else int(amount)

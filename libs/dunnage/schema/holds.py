@@ -1,0 +1,161 @@
+"""Why a node stays, as data. `dunnage.disruption.wording` words it. Shares are in hundredths of a percent."""
+
+from datetime import datetime, timedelta
+
+from dunnage.schema.events import Record
+from dunnage.schema.pools import Budget
+
+
+class _Hold(Record, frozen=True, tag=True, tag_field="kind"):
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+
+class Paused(_Hold, frozen=True):
+    message: str = ""
+    until: datetime | None = None
+
+
+class InShadow(_Hold, frozen=True):
+    """It would go, for this reason and saving."""
+
+    reason: str
+    saving: int = 0
+
+
+class UnknownPool(_Hold, frozen=True):
+    node_pool: str
+
+
+class NodeProtected(_Hold, frozen=True):
+    pass
+
+
+class PodProtected(_Hold, frozen=True):
+    pod: str
+    until: datetime | None = None
+
+
+class PdbSpent(_Hold, frozen=True):
+    pod: str
+    pdb: str
+    healthy: int
+    desired: int
+
+
+class PdbsOverlap(_Hold, frozen=True):
+    pod: str
+    pdbs: tuple[str, ...]
+
+
+class AwaitingPods(_Hold, frozen=True):
+    pass
+
+
+class PolicyForbids(_Hold, frozen=True):
+    policy: str  # WhenEmpty, Never or Static
+
+
+class NotQuiet(_Hold, frozen=True):
+    consolidate_after: timedelta
+    until: datetime
+
+
+class AboveThreshold(_Hold, frozen=True):
+    threshold: int
+    utilization: dict[str, int]
+
+
+class BudgetSpent(_Hold, frozen=True):
+    reason: str
+    budget: Budget
+    limit: int
+    disrupting: int
+    until: datetime | None = None  # when a scheduled budget's window closes
+
+
+class BackingOff(_Hold, frozen=True):
+    cause: str  # for which its last move was cancelled
+    until: datetime
+
+
+class Unpriced(_Hold, frozen=True):
+    instance_type: str
+
+
+class KeepsHeadroom(_Hold, frozen=True):
+    buffer: str
+
+
+class NoRoom(_Hold, frozen=True):
+    pod: str
+
+
+class NoSaving(_Hold, frozen=True):
+    price: int
+    replacement_price: int | None = None  # None: a lower bound showed it, without a plan
+
+
+class SmallSaving(_Hold, frozen=True):
+    price: int
+    saving: int
+    required: int
+    split: bool = False  # the share required is that of any move to several nodes, not the user's minimum
+
+
+class Unbalanced(_Hold, frozen=True):
+    saving_share: int  # of its pool's cost
+    disruption_share: int  # of its pool's disruption cost
+
+
+class SpotToSpot(_Hold, frozen=True):
+    cheaper_types: int | None = None  # None: the feature gate is off
+
+
+class TooFewValues(_Hold, frozen=True):
+    key: str
+    min_values: int
+
+
+class WorseCapacity(_Hold, frozen=True):
+    """While a shortage lasts, only a less preferred pool or capacity type could replace it."""
+
+    node_pool: str
+
+
+class AtNodeLimit(_Hold, frozen=True):
+    limit: int
+
+
+class TooManyUnhealthy(_Hold, frozen=True):
+    unhealthy: int
+    allowed: int
+
+
+Hold = (
+    Paused
+    | InShadow
+    | UnknownPool
+    | NodeProtected
+    | PodProtected
+    | PdbSpent
+    | PdbsOverlap
+    | AwaitingPods
+    | PolicyForbids
+    | NotQuiet
+    | AboveThreshold
+    | BudgetSpent
+    | BackingOff
+    | Unpriced
+    | KeepsHeadroom
+    | NoRoom
+    | NoSaving
+    | SmallSaving
+    | Unbalanced
+    | SpotToSpot
+    | TooFewValues
+    | WorseCapacity
+    | AtNodeLimit
+    | TooManyUnhealthy
+)

@@ -6,6 +6,7 @@ from enum import IntEnum
 from msgspec import Struct, field
 
 from dunnage.cluster.move_state import MoveState
+from dunnage.schema.hpa import HpaScaled
 from dunnage.schema.machines import Catalog, Choice, Machine, NodeClassResolved
 from dunnage.schema.provisioning import Cause, InstanceNotice, LaunchRequested, PodUnschedulable
 from dunnage.schema.scenario import CloudConfigured, OutageStarted
@@ -66,6 +67,13 @@ class Claim(Struct, omit_defaults=True):
     held_for: str = ""  # the disruption whose pods it waits for, with its steering taint on
     retired_for: str = ""
 
+    @property
+    def reclaimed(self) -> datetime | None:
+        """When the cloud takes the instance back, if it has said."""
+        if self.notice is None or self.noticed is None or self.notice.within is None:
+            return None
+        return self.noticed + self.notice.within
+
 
 class Wait(Struct, omit_defaults=True):
     """A pending pod's wait for a node."""
@@ -73,7 +81,9 @@ class Wait(Struct, omit_defaults=True):
     since: datetime
     seq: int
     failed_rounds: dict[str, int] = {}  # by pool
+    spot_failed: list[str] = []  # pools that were asked for spot in vain, and had on demand to offer
     verdict: PodUnschedulable | None = None
+    advised: bool = False  # in shadow, what would be done for it has been said
 
 
 class Promise(Struct, omit_defaults=True):
@@ -130,4 +140,5 @@ class State(Struct, omit_defaults=True):
     batched: int = 0  # pods that were pending by this seq have had their window
     shortages: dict[str, Shortage] = {}
     setbacks: dict[str, Setback] = {}
+    hpa_scales: dict[str, HpaScaled] = {}  # by HPA, writes to a real cluster that are still to be answered
     moves: MoveState = field(default_factory=MoveState)

@@ -1,0 +1,1 @@
+"""Where the log is kept: a JetStream stream, a file, or memory."""

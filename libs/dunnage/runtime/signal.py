@@ -1,0 +1,20 @@
+"""A way for many tasks to wait for the next time that something happens."""
+
+import asyncio
+
+
+class Signal:
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event.clear()
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Returns at the next `fire`, or after the timeout."""
+        try:
+            async with asyncio.timeout(timeout):
+                await self._event.wait()
+        except TimeoutError:
+            pass

@@ -23,7 +23,8 @@ class Fleet:
         self.hosts: dict[str, Host] = {}
         self.by_node: dict[str, Host] = {}
         self.by_provider_id: dict[str, Host] = {}
-        self.unsettled: dict[str, Host] = {}  # claims that are starting, steering or terminating
+        self.unsettled: dict[str, Host] = {}  # claims that are starting, steering, on notice or terminating
+        self.promising: dict[str, Host] = {}  # hosts that keep room for a pod
         self.usage: dict[str, Resources] = {}  # by pool: the capacity, and `nodes`, of claims that are not leaving
         self.cost = 0  # per hour, of every claim whose instance is wanted or running
         self.leaving_cost = 0  # the part of that which is on its way out
@@ -34,7 +35,7 @@ class Fleet:
         for claim in state.claims.values():
             self.add_claim(claim)
         for key, promise in state.promises.items():
-            self.hosts[promise.host].promised[key] = None
+            self.promising.setdefault(promise.host, self.hosts[promise.host]).promised[key] = None
 
     def find(self, name: str) -> Host | None:
         """By the name of its node or of its claim."""
@@ -64,7 +65,7 @@ class Fleet:
         claim = host.claim
         if provider_id := (claim and claim.provider_id) or (host.node and host.node.provider_id):
             self.by_provider_id[provider_id] = host
-        if claim is not None and (claim.phase != Phase.INITIALIZED or claim.steering):
+        if claim is not None and (claim.phase != Phase.INITIALIZED or claim.steering or claim.reclaimed):
             self.unsettled[host.name] = host
         else:
             self.unsettled.pop(host.name, None)
@@ -115,6 +116,7 @@ class Fleet:
         self.release(pod_key)
         self._state.promises[pod_key] = Promise(host.name, now, planned)
         host.promised[pod_key] = None
+        self.promising[host.name] = host
         if wait := self._state.waits.get(pod_key):
             wait.verdict = None
         self.touch(host)
@@ -124,6 +126,8 @@ class Fleet:
         if promise is not None:
             host = self.hosts[promise.host]
             del host.promised[pod_key]
+            if not host.promised:
+                del self.promising[host.name]
             self.touch(host)
         return promise
 

@@ -4,11 +4,11 @@ from dunnage.cluster.fold_nodes import put_node
 from dunnage.cluster.fold_pods import unpromised
 from dunnage.cluster.handlers import folds
 from dunnage.cluster.host import Host
-from dunnage.cluster.state import Claim, Phase
+from dunnage.cluster.state import Claim, Phase, Wait
 from dunnage.cluster.view import Cluster
 from dunnage.schema import provisioning as events
 from dunnage.schema.events import AnyEvent, Payload
-from dunnage.schema.labels import SPOT
+from dunnage.schema.labels import ON_DEMAND, SPOT
 from dunnage.schema.pools import NodePool
 from dunnage.schema.units import NODES
 
@@ -96,6 +96,7 @@ def _advance(cluster: Cluster, event: AnyEvent, news: events.AboutClaim) -> None
         case events.ClaimInitialized():
             claim.phase, claim.initialized = Phase.INITIALIZED, event.time
             cluster.shortages.forgive(claim.pool)
+            _learn_size(cluster, host, claim)
         case events.ClaimReleased():
             claim.steering, claim.released = False, event.time
         case events.InstanceNotice():
@@ -141,6 +142,11 @@ def _failed(cluster: Cluster, event: AnyEvent, host: Host, claim: Claim, failure
     else:
         cluster.shortages.set_back(claim.pool, failure.code, failure.message, asked, event.time)
     _count_failed_rounds(cluster, host, 1)
+    tried_spot = any(refusal.capacity_type == SPOT for refusal in failure.refusals)
+    if tried_spot and any(choice.capacity_type == ON_DEMAND for choice in claim.choices):
+        # Two rounds of spot would use up the pool's chances with its on-demand capacity never asked for.
+        for wait in _waits_on(cluster, host):
+            wait.spot_failed = list(dict.fromkeys([*wait.spot_failed, claim.pool]))
     claim.phase = Phase.TERMINATED
 
 
@@ -163,6 +169,23 @@ def _retired(cluster: Cluster, event: AnyEvent, host: Host, claim: Claim, retire
 
 
 def _count_failed_rounds(cluster: Cluster, host: Host, rounds: int) -> None:
-    for key in host.promised:
-        if wait := cluster.state.waits.get(key):
-            wait.failed_rounds[host.pool] = wait.failed_rounds.get(host.pool, 0) + rounds
+    for wait in _waits_on(cluster, host):
+        wait.failed_rounds[host.pool] = wait.failed_rounds.get(host.pool, 0) + rounds
+
+
+def _waits_on(cluster: Cluster, host: Host) -> list[Wait]:
+    return [cluster.state.waits[key] for key in host.promised if key in cluster.state.waits]
+
+
+def _learn_size(cluster: Cluster, host: Host, claim: Claim) -> None:
+    """Without this, a pod that just fits the prediction would have the same node bought for it again and again."""
+    pool = cluster.all(NodePool).get(claim.pool)
+    if host.node is None or pool is None or cluster.node_class(pool).spec_hash != claim.class_hash:
+        return
+    key = f"{pool.node_class}/{claim.machine.instance_type}"
+    known = cluster.state.observed_sizes.get(key, {})
+    predicted = claim.machine.allocatable | known
+    smaller = {name: real for name, real in host.node.allocatable.items() if 0 < real < predicted.get(name, 0)}
+    if smaller:
+        cluster.state.observed_sizes[key] = known | smaller
+        cluster.offers_revision += 1

@@ -51,6 +51,9 @@ def _after_change(cluster: Cluster, changed: Object) -> None:
     cluster.objects_revision += 1
     if isinstance(changed, NodePool | EC2NodeClass | NodeOverlay | DaemonSet):
         cluster.offers_revision += 1
+    if isinstance(changed, EC2NodeClass):
+        sizes = cluster.state.observed_sizes
+        cluster.state.observed_sizes = {key: sizes[key] for key in sizes if key.partition("/")[0] != changed.name}
     if isinstance(changed, NodeOverlay):
         reprice(cluster)
     elif isinstance(changed, NodePool | EC2NodeClass):

@@ -11,6 +11,7 @@ from dunnage.schema.provisioning import (
     BatchClosed,
     BindRefused,
     NominationsLapsed,
+    PodsAdvised,
     PodsNominated,
     PodsSteered,
     PodUnschedulable,
@@ -121,6 +122,13 @@ def _batch_closed(cluster: Cluster, event: AnyEvent, _: BatchClosed) -> None:
 def _unschedulable(cluster: Cluster, _: AnyEvent, verdict: PodUnschedulable) -> None:
     if wait := cluster.state.waits.get(verdict.pod):
         wait.verdict = verdict
+
+
+@folds(PodsAdvised)
+def _advised(cluster: Cluster, _: AnyEvent, advice: PodsAdvised) -> None:
+    for key in advice.pods:
+        if wait := cluster.state.waits.get(key):
+            wait.advised, wait.verdict = True, None
 
 
 def unpromised(cluster: Cluster, keys: tuple[str, ...]) -> list[str]:

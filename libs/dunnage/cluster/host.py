@@ -90,6 +90,13 @@ class Host:
         )
 
     @property
+    def missing_resources(self) -> list[str]:
+        """What its pods request and its node does not offer yet, such as GPUs before their device plugin runs."""
+        if not (self.claim and self.node):
+            return []
+        return [name for name, amount in self.claim.requests.items() if amount and not self.node.allocatable.get(name)]
+
+    @property
     def wanted_taints(self) -> tuple[Taint, ...]:
         """Which of STEERING and DISRUPTED its node should have now. The actuator, or the simulator, makes it so."""
         if self.claim is None:

@@ -103,7 +103,8 @@ class Cluster:
 
     @property
     def real(self) -> bool:
-        return self.settings("watcher").cluster_provider == "kubernetes"
+        """Any service's word is enough: before its watcher has started, a real cluster looks like an empty one."""
+        return any(self.settings(service).cluster_provider == "kubernetes" for service in self.state.services)
 
     def shadow(self, service: str) -> bool:
         """To act, the service and the watcher must both allow it: one process left in shadow cannot be overruled."""

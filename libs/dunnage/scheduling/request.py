@@ -19,6 +19,7 @@ class Avoid(NamedTuple):
 
     failed_since: datetime | None = None  # offerings that have failed since then, though their shortage has lapsed
     pools: frozenset[str] = frozenset()
+    spot_in: frozenset[str] = frozenset()  # pools whose spot has failed it, and that could sell it on demand
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,17 @@ class PodsNominated(Payload, frozen=True):
         return f"node/{self.host}"
 
 
+class PodsAdvised(Payload, frozen=True):
+    """In shadow: where these pods would go, to a host or to a node bought for them. No room is kept."""
+
+    TYPE = "pods.advised"
+
+    pods: tuple[str, ...]
+    host: str = ""
+    node_pool: str = ""
+    choice: Choice | None = None
+
+
 class NominationsLapsed(Payload, frozen=True):
     """These pods did not land where they were expected to, and are planned again."""
 
@@ -78,6 +89,7 @@ class ClaimCreated(AboutClaim, frozen=True):
     class_hash: str = ""
     expire_after: timedelta | None = None
     termination_grace: timedelta | None = None
+    move: str = ""  # of a replacement: the disruption that it is bought for, and without which it is void
 
 
 class LaunchRequested(AboutClaim, frozen=True):
@@ -85,8 +97,7 @@ class LaunchRequested(AboutClaim, frozen=True):
 
     TYPE = "launch.requested"
 
-    attempt: int
-    token: str
+    token: str  # a claim gets one request: after a failure, other choices come with another claim
     choices: tuple[Choice, ...]  # all of one capacity type
 
 
@@ -200,9 +211,16 @@ class InstanceNotice(AboutClaim, frozen=True):
     within: timedelta | None = None  # how long is left, if the cloud says
 
 
-class OrphanCollected(Payload, frozen=True):
-    """An instance with our tags and no claim was terminated."""
+class OrphanSuspected(Payload, frozen=True):
+    """An instance has our tags, and seems to have no claim. The log up to this event settles whether it has."""
 
+    TYPE = "orphan.suspected"
+
+    provider_id: str
+    claim: str
+
+
+class OrphanCollected(Payload, frozen=True):
     TYPE = "orphan.collected"
 
     provider_id: str

@@ -1,5 +1,152 @@
-from dunnage.runtime.service import Service, Stateless
+"""Finds room for pending pods: on nodes that exist or are on their way, or else on new ones.
+
+Each decision is the first of these that has anything to do: steer pods, let promises lapse, plan the pods that have
+nowhere to go and no verdict, try the unschedulable ones again. A failed launch needs no case of its own: the fold
+takes back its promises, which leaves its pods with nowhere to go.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from dunnage.scheduling.planner import Planner
+from msgspec import Struct
+
+from dunnage.cluster.fold_claims import ROUNDS_ALLOWED
+from dunnage.cluster.fold_pods import unpromised
+from dunnage.cluster.state import Wait
+from dunnage.cluster.view import Cluster
+from dunnage.runtime.service import Service
+from dunnage.scheduler.promises import lapses
+from dunnage.scheduler.steering import Steering
+from dunnage.scheduling.claims import claims_for
+from dunnage.scheduling.request import Avoid, Plan, Request
+from dunnage.schema.events import AnyEvent, Payload
+from dunnage.schema.machines import Choice
+from dunnage.schema.pools import NodePool
+from dunnage.schema.provisioning import ClaimCreated, NominationsLapsed, PodsAdvised, PodsNominated, PodUnschedulable
+
+_RETRY_EVERY = timedelta(seconds=10)  # at most, while only pods and nodes are changing
+_REST_AFTER_REFUSAL = timedelta(seconds=1)
+_LAPSES_PER_EVENT = 500
 
 
-class Scheduler(Service[Stateless]):
+class SchedulerState(Struct):
+    resting_until: datetime | None = None
+
+
+class _Retry(NamedTuple):
+    """The latest fruitless try for the unschedulable pods. A cache: a restart only tries sooner."""
+
+    time: datetime
+    supply: tuple[int, int]
+    revision: int
+
+
+class Scheduler(Service[SchedulerState]):
     name = "scheduler"
+    state_type = SchedulerState
+
+    def __init__(self, cluster: Cluster, state: SchedulerState | None = None) -> None:
+        super().__init__(cluster, state)
+        self._planner = Planner(cluster)
+        self._steering = Steering(cluster)
+        self._retry: _Retry | None = None
+
+    def apply(self, event: AnyEvent) -> None:
+        created = event.data
+        if isinstance(created, ClaimCreated) and self.cluster.last.void and unpromised(self.cluster, created.pods):
+            # The fold refused a claim that is still needed. Deciding again at once could fill the log with more.
+            self.state.resting_until = event.time + _REST_AFTER_REFUSAL
+
+    def decide(self, now: datetime) -> Sequence[Payload]:
+        if not self.cluster.synced:
+            return ()
+        steps = () if self._shadow else self._steering.decide(now, self.settings)
+        return steps or self._lapsed(now) or self._provision(now)
+
+    def next_deadline(self, now: datetime) -> datetime | None:
+        deadlines = [self.state.resting_until, *(due for due, _ in lapses(self.cluster, self.settings))]
+        if not self._shadow:
+            deadlines.append(self._steering.next_deadline(now, self.settings))
+        if any(wait.verdict for wait in self.cluster.state.waits.values()):
+            deadlines.append(self._retry_due(now))
+        return min((deadline for deadline in deadlines if deadline and deadline > now), default=None)
+
+    def notes(self, event: AnyEvent) -> str | None:
+        verdict = event.data
+        return (
+            f"pod {verdict.pod} is unschedulable: {verdict.reason}" if isinstance(verdict, PodUnschedulable) else None
+        )
+
+    @property
+    def _shadow(self) -> bool:
+        return self.cluster.shadow(self.name)
+
+    def _lapsed(self, now: datetime) -> list[NominationsLapsed]:
+        keys = sorted(key for due, key in lapses(self.cluster, self.settings) if due <= now)
+        return [
+            NominationsLapsed(tuple(keys[i : i + _LAPSES_PER_EVENT])) for i in range(0, len(keys), _LAPSES_PER_EVENT)
+        ]
+
+    def _provision(self, now: datetime) -> list[Payload]:
+        resting = self.state.resting_until is not None and now < self.state.resting_until
+        # Until the launcher has logged the catalogue, every pool would be blamed for having no types.
+        if resting or (self.cluster.all(NodePool) and not self.cluster.catalog.types):
+            return []
+        homeless = self._homeless()
+        if fresh := {key: wait for key, wait in homeless.items() if wait.verdict is None}:
+            return self._plan(fresh, now)
+        due = self._retry_due(now)
+        if not homeless or due is None or due > now:
+            return []
+        decisions = self._plan(homeless, now)
+        if not decisions:
+            self._retry = _Retry(now, self._supply, self.cluster.revision)
+        return decisions
+
+    def _homeless(self) -> dict[str, Wait]:
+        state, shadow = self.cluster.state, self._shadow
+        return {
+            key: wait
+            for key, wait in state.waits.items()
+            if key not in state.promises and wait.seq <= state.batched and not (shadow and wait.advised)
+        }
+
+    @property
+    def _supply(self) -> tuple[int, int]:
+        return self.cluster.offers_revision, self.cluster.shortages.revision
+
+    def _retry_due(self, now: datetime) -> datetime | None:
+        if self._retry is None or self._retry.supply != self._supply:
+            return now
+        changed = self._retry.time + _RETRY_EVERY if self._retry.revision != self.cluster.revision else None
+        return min(filter(None, (changed, self.cluster.shortages.next_lapse(self._retry.time))), default=None)
+
+    def _plan(self, waits: dict[str, Wait], now: datetime) -> list[Payload]:
+        pods = [self.cluster.pods.by_key[key] for key in waits]
+        avoid = {key: _avoidance(wait) for key, wait in waits.items()} if self._failures_seen(waits) else {}
+        plan = self._planner.plan(Request(pods, now, self.settings, avoid))
+        news = [v for v in plan.verdicts if (old := waits[v.pod].verdict) is None or old.reason != v.reason]
+        if self._shadow:
+            return [*_advice(plan), *news]
+        nominations = [PodsNominated(host, tuple(p.key for p in pods)) for host, pods in sorted(plan.existing.items())]
+        return [*claims_for(self.cluster, self.name, now, plan.nodes, "pending"), *nominations, *news]
+
+    def _failures_seen(self, waits: dict[str, Wait]) -> bool:
+        oldest = min(wait.since for wait in waits.values())
+        return bool(self.cluster.shortages.since(oldest)) or any(wait.failed_rounds for wait in waits.values())
+
+
+def _avoidance(wait: Wait) -> Avoid:
+    pools = frozenset(pool for pool, rounds in wait.failed_rounds.items() if rounds >= ROUNDS_ALLOWED)
+    return Avoid(wait.since, pools, frozenset(wait.spot_failed))
+
+
+def _advice(plan: Plan) -> Iterator[PodsAdvised]:
+    for node in plan.nodes:
+        machine = node.machine
+        choice = Choice(machine.instance_type, machine.capacity_type, (machine.zone,), machine.price)
+        yield PodsAdvised(tuple(pod.key for pod in node.pods), node_pool=node.pool, choice=choice)
+    for host, pods in sorted(plan.existing.items()):
+        yield PodsAdvised(tuple(pod.key for pod in pods), host)

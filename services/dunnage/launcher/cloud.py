@@ -1,0 +1,75 @@
+"""What the launcher needs of a cloud."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from dunnage.cluster.state import Claim
+from dunnage.runtime.service import Port
+from dunnage.schema.events import Record
+from dunnage.schema.machines import Catalog, CatalogUpdated
+from dunnage.schema.provisioning import LaunchRequested, Refusal
+
+_TYPES_PER_EVENT = 200
+
+
+class Instance(Record, frozen=True):
+    provider_id: str
+    claim: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    launched: datetime
+    image: str = ""
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+
+
+class Launch(Record, frozen=True):
+    """The cloud's final answer. With no instance, `code` says why."""
+
+    instance: Instance | None = None
+    refusals: tuple[Refusal, ...] = ()
+    code: str = ""
+    message: str = ""
+
+
+class Cloud(Protocol):
+    """A method raises when it cannot tell whether its call took effect. It is then called again."""
+
+    async def observe(self, port: Port) -> None:
+        """Logs the catalogue and whatever else the cloud has to say, until it is cancelled."""
+
+    async def launch(self, port: Port, claim: Claim, request: LaunchRequested) -> Launch:
+        """The same token gets the same answer, and never a second instance."""
+
+    async def terminate(self, port: Port, provider_ids: Sequence[str]) -> None:
+        """One that is gone already, or was never there, is no error."""
+
+    async def instances(self) -> list[Instance]:
+        """Those that we launched for this cluster and that have not ended."""
+
+    async def ended(self, provider_ids: Sequence[str]) -> list[str]:
+        """Those of these instances, ours or adopted, that are known to be gone."""
+
+
+def grouped_refusals(refused: Iterable[tuple[str, str, str]], capacity_type: str) -> tuple[Refusal, ...]:
+    """From each refused code, type and zone, to the few products of types and zones that say the same."""
+    zones: dict[tuple[str, str], set[str]] = {}
+    for code, instance_type, zone in refused:
+        zones.setdefault((code, instance_type), set()).add(zone)
+    types: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    for (code, instance_type), where in zones.items():
+        types.setdefault((code, tuple(sorted(where))), []).append(instance_type)
+    return tuple(Refusal(code, capacity_type, tuple(names), where) for (code, where), names in types.items())
+
+
+async def log_catalog(port: Port, catalog: Catalog) -> None:
+    """Unless the log has it already."""
+    if catalog == port.cluster.state.catalog:
+        return
+    starts = range(0, max(len(catalog.types), 1), _TYPES_PER_EVENT)
+    slices = [replace(catalog, types=catalog.types[start : start + _TYPES_PER_EVENT]) for start in starts]
+    await port.append([CatalogUpdated(part, part is slices[0], part is slices[-1]) for part in slices])

@@ -1,0 +1,99 @@
+"""Where the simulated cloud keeps what it has launched: in memory in virtual time, and in a NATS bucket when live."""
+
+import re
+from datetime import datetime
+from typing import Protocol
+
+import msgspec
+from nats.aio.client import Client
+from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError, NoKeysError
+from nats.js.kv import KeyValue
+
+from dunnage.launcher.cloud import Launch
+from dunnage.schema.events import Record
+
+
+class Entry(Record, frozen=True):
+    launch: Launch
+    ended: datetime | None = None
+
+
+class Ledger(Protocol):
+    async def first(self, key: str, entry: Entry) -> Entry:
+        """Stores the entry unless the key has one, and returns the one that it has now."""
+
+    async def get(self, key: str) -> Entry | None: ...
+
+    async def put(self, key: str, entry: Entry) -> None: ...
+
+    async def forget(self, key: str) -> None: ...
+
+    async def entries(self) -> dict[str, Entry]: ...
+
+
+class MemoryLedger:
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+
+    async def first(self, key: str, entry: Entry) -> Entry:
+        return self._entries.setdefault(key, entry)
+
+    async def get(self, key: str) -> Entry | None:
+        return self._entries.get(key)
+
+    async def put(self, key: str, entry: Entry) -> None:
+        self._entries[key] = entry
+
+    async def forget(self, key: str) -> None:
+        del self._entries[key]
+
+    async def entries(self) -> dict[str, Entry]:
+        return dict(self._entries)
+
+
+class BucketLedger:
+    def __init__(self, bus: Client, name: str, replicas: int) -> None:
+        self._jetstream, self._name, self._replicas = bus.jetstream(), name, replicas
+        self._opened: KeyValue | None = None
+
+    async def first(self, key: str, entry: Entry) -> Entry:
+        bucket = await self._bucket()
+        try:
+            await bucket.create(key, msgspec.json.encode(entry))
+        except KeyWrongLastSequenceError:
+            return _decoded((await bucket.get(key)).value)
+        return entry
+
+    async def get(self, key: str) -> Entry | None:
+        if not re.fullmatch(r"i-[0-9a-f]+", key):  # a user's own Node may have any provider id
+            return None
+        try:
+            return _decoded((await (await self._bucket()).get(key)).value)
+        except KeyNotFoundError:
+            return None
+
+    async def put(self, key: str, entry: Entry) -> None:
+        await (await self._bucket()).put(key, msgspec.json.encode(entry))
+
+    async def forget(self, key: str) -> None:
+        # Deleting a key would leave a marker in its place for ever.
+        await self._jetstream.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
+
+    async def entries(self) -> dict[str, Entry]:
+        try:
+            keys = await (await self._bucket()).keys()
+        except NoKeysError:
+            return {}
+        return {key: entry for key in keys if (entry := await self.get(key))}
+
+    async def _bucket(self) -> KeyValue:
+        if self._opened is None:
+            try:
+                self._opened = await self._jetstream.key_value(self._name)
+            except BucketNotFoundError:
+                self._opened = await self._jetstream.create_key_value(bucket=self._name, replicas=self._replicas)
+        return self._opened
+
+
+def _decoded(value: bytes | None) -> Entry:
+    return msgspec.json.decode(value or b"", type=Entry)

@@ -1,0 +1,76 @@
+"""Makes the launcher's calls to the cloud, and turns the answers into facts."""
+
+import asyncio
+
+import structlog
+from dunnage.scheduling.offers import launched_machine
+
+from dunnage.cluster.state import Claim
+from dunnage.launcher.cloud import Cloud, Launch
+from dunnage.launcher.ledger import BucketLedger
+from dunnage.launcher.simulated import SimulatedCloud
+from dunnage.launcher.sweep import sweep
+from dunnage.runtime.context import Context
+from dunnage.runtime.service import Port, Worker
+from dunnage.schema.events import Payload
+from dunnage.schema.provisioning import AboutClaim, InstanceTerminated, LaunchFailed, LaunchRequested, LaunchSucceeded
+
+_SWEEP_EVERY_SECONDS = 120
+
+
+def create_worker(context: Context) -> "LaunchWorker":
+    bucket = f"dunnage-{context.settings.cluster_name}-cloud"
+    ledger = BucketLedger(context.bus, bucket, 1) if context.bus else None
+    return LaunchWorker(SimulatedCloud(context.catalog, ledger))
+
+
+class LaunchWorker(Worker):
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+
+    async def run(self, port: Port) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._cloud.observe(port))
+            tasks.create_task(self._keep_sweeping(port))
+
+    async def perform(self, port: Port, intent: Payload) -> list[Payload]:
+        assert isinstance(intent, AboutClaim)
+        claim = port.cluster.state.claims[intent.claim]
+        if isinstance(intent, LaunchRequested):
+            return [_result(port, claim, await self._cloud.launch(port, claim, intent))]
+        # With no provider id the launch was never answered, and may have left an instance all the same.
+        known = [claim.provider_id] if claim.provider_id else []
+        ids = known or [found.provider_id for found in await self._cloud.instances() if found.claim == claim.name]
+        await self._cloud.terminate(port, ids)
+        return [InstanceTerminated(claim.name)]
+
+    async def _keep_sweeping(self, port: Port) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY_SECONDS)
+            try:
+                await sweep(port, self._cloud)
+            except Exception as error:
+                structlog.get_logger().warning("could not compare the cloud with the log", error=str(error))
+
+
+def _result(port: Port, claim: Claim, launch: Launch) -> Payload:
+    instance = launch.instance
+    if instance is None:
+        return LaunchFailed(claim.name, launch.code, claim.pool, launch.refusals, launch.message)
+    machine = launched_machine(port.cluster, claim, instance.instance_type, instance.zone, instance.capacity_type)
+    return LaunchSucceeded(
+        claim.name,
+        claim.pool,
+        machine.instance_type,
+        machine.zone,
+        machine.capacity_type,
+        instance.provider_id,
+        machine.price,
+        machine.labels,
+        machine.capacity,
+        machine.allocatable,
+        launch.refusals,
+        instance.image,
+        instance.subnet,
+        instance.security_groups,
+    )

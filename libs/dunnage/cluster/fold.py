@@ -1,7 +1,15 @@
 """The one gate through which events change the view."""
 
 # Imported for the handlers that they register.
-from dunnage.cluster import fold_claims, fold_moves, fold_nodes, fold_objects, fold_pods, fold_system  # noqa: F401
+from dunnage.cluster import (  # noqa: F401
+    fold_claims,
+    fold_hpa,
+    fold_moves,
+    fold_nodes,
+    fold_objects,
+    fold_pods,
+    fold_system,
+)
 from dunnage.cluster.handlers import HANDLERS
 from dunnage.cluster.view import Cluster, Outcome
 from dunnage.schema.events import AnyEvent, Object

@@ -33,7 +33,10 @@ _HEEDED: dict[type[Payload], tuple[Phase, ...]] = {
 @folds(events.ClaimCreated)
 def _created(cluster: Cluster, event: AnyEvent, created: events.ClaimCreated) -> None:
     pods = unpromised(cluster, created.pods) if created.cause == "pending" else _active(cluster, created.pods)
-    if (created.cause == "pending" and not pods) or not may_buy(cluster, event.source, created):
+    unwanted = (
+        created.move not in cluster.state.moves.under_way if created.move else created.cause == "pending" and not pods
+    )
+    if unwanted or not may_buy(cluster, event.source, created):
         cluster.last.void = True
         return
     claim = cluster.last.claim = Claim(
@@ -53,6 +56,7 @@ def _created(cluster: Cluster, event: AnyEvent, created: events.ClaimCreated) ->
         expire_after=created.expire_after,
         termination_grace=created.termination_grace,
         steering=created.steered,
+        held_for=created.move,
     )
     host = cluster.fleet.add_claim(claim)
     for key in pods:

@@ -10,6 +10,7 @@ from dunnage.schema.events import AnyEvent, Object, ObjectDeleted
 from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Pod
 from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.samples import PodMetrics
 from dunnage.schema.workloads import DaemonSet, Workload, WorkloadScaled
 
 
@@ -24,6 +25,7 @@ def store(cluster: Cluster, _: AnyEvent, new: Object) -> None:
 def _deleted(cluster: Cluster, event: AnyEvent, deleted: ObjectDeleted) -> None:
     if deleted.kind == Pod.KIND:
         change_pod(cluster, event, deleted.key, None)
+        cluster.store[PodMetrics.KIND].pop(deleted.key, None)
     elif old := cluster.store[deleted.kind].pop(deleted.key, None):
         cluster.last.replaced = old
         cluster.state.vacancies.pop(deleted.subject, None)
@@ -42,7 +44,7 @@ def _scaled(cluster: Cluster, event: AnyEvent, scaled: WorkloadScaled) -> None:
 def scale(cluster: Cluster, event: AnyEvent, subject: str, replicas: int) -> None:
     workload = cluster.find(subject)
     if isinstance(workload, Workload):
-        store(cluster, event, replace(workload, replicas=replicas))
+        store(cluster, event, replace(workload, replicas=replicas, status_replicas=None))
     else:
         cluster.last.void = True
 

@@ -1,8 +1,7 @@
 """Makes the launcher's calls to the cloud, and turns the answers into facts."""
 
 import asyncio
-
-import structlog
+import logging
 from dunnage.scheduling.offers import launched_machine
 
 from dunnage.cluster.state import Claim
@@ -50,7 +49,7 @@ class LaunchWorker(Worker):
             try:
                 await sweep(port, self._cloud)
             except Exception as error:
-                structlog.get_logger().warning("could not compare the cloud with the log", error=str(error))
+                logging.getLogger(__name__).warning("could not compare the cloud with the log: %s", error)
 
 
 def _result(port: Port, claim: Claim, launch: Launch) -> Payload:

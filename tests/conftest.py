@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 from dunnage.assembly.settings import GROUPS
 
 # Nothing may reach a real account or cluster, nor depend on the settings of whoever runs the tests.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_"))]:
     del os.environ[name]
 for name in (name.upper() for group in GROUPS for name in group.model_fields):
     os.environ.pop(name, None)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
+from dunnage.kube.settings import KubeSettings
 from dunnage.schema.settings import Settings, SettingsGroup
 from dunnage.schema.system import ServiceStarted
 
-GROUPS: tuple[type[SettingsGroup], ...] = (Settings,)
+GROUPS: tuple[type[SettingsGroup], ...] = (Settings, KubeSettings)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+# What the actuator needs with MODE=act, on top of dunnage-read.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dunnage-act
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction, events]
+    verbs: [create]
+  # Only once a node's terminationGracePeriod has run out.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/status, nodepools/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses/status]
+    verbs: [patch]
+  # Only with HPA_MODE=scale.
+  - apiGroups: [apps]
+    resources: [deployments/scale, replicasets/scale, statefulsets/scale]
+    verbs: [patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get]

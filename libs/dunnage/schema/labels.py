@@ -20,6 +20,8 @@ NODE_NAME = "metadata.name"
 ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+INITIAL_READINESS_DELAY = "dunnage.dev/initial-readiness-delay"
+CPU_INITIALIZATION_PERIOD = "dunnage.dev/cpu-initialization-period"
 STEERING_TAINT = "dunnage.dev/steering"
 DISRUPTED_TAINT = "karpenter.sh/disrupted"
 UNREGISTERED_TAINT = "karpenter.sh/unregistered"

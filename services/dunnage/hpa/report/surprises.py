@@ -1,0 +1,78 @@
+"""Warnings of the places where upstream's rules do what few would expect."""
+
+from collections.abc import Iterator
+
+from dunnage.hpa.evaluation import Evaluation
+from dunnage.hpa.proposals import Tolerance, request_of
+from dunnage.hpa.report.figures import amount
+from dunnage.hpa.report.pods import delay_setting, period_setting
+from dunnage.hpa.verdicts import Rule
+from dunnage.schema.hpa import Metric, Proposal
+from dunnage.schema.pods import Pod
+from dunnage.schema.units import counted, format_duration
+
+# Load is shared about evenly, so a young pod this far above its elders is doing something else.
+_BURST_OVER_SETTLED = 1.5
+
+
+def surprises(evaluation: Evaluation) -> list[str]:
+    found: list[str] = []
+    for proposal, rules in zip(evaluation.outcome.proposals, evaluation.rules, strict=True):
+        if proposal.measured is not None:
+            found += _of_proposal(proposal, evaluation.outcome.current)
+            if proposal.metric.is_cpu:
+                found += _of_readiness(evaluation, proposal.metric, rules)
+    return list(dict.fromkeys(found))
+
+
+def _of_proposal(proposal: Proposal, current: int) -> Iterator[str]:
+    metric, measured, replicas = proposal.metric, proposal.measured, proposal.replicas
+    if measured is None or measured.ratio is None or replicas is None or proposal.step != "proportional":
+        return
+    if metric.target_type == "Value" and not measured.pods:
+        yield (
+            f"{metric.key} has a Value target and no pod is Ready, so it proposes 0 replicas however high it is. "
+            "An AverageValue target does not depend on Ready pods"
+        )
+    elif (measured.ratio < 1 and replicas > current) or (measured.ratio > 1 and replicas < current):
+        side, way = ("below", "more") if measured.ratio < 1 else ("above", "fewer")
+        yield (
+            f"{metric.key} is {side} its target and yet proposes {way} replicas: the ratio multiplies "
+            f"{counted(measured.pods, 'pod')}, not the target's {counted(current, 'replica')}"
+        )
+
+
+def _of_readiness(evaluation: Evaluation, metric: Metric, rules: list[Rule]) -> Iterator[str]:
+    used = evaluation.readings.per_pod[metric.key]
+    ruled = list(zip(evaluation.pods, rules, strict=True))
+    settled = [used[pod.name] for pod, rule in ruled if rule is Rule.SETTLED]
+    usual = sum(settled) / len(settled) if settled else 0
+    margin = 1 + Tolerance.of(evaluation.hpa, evaluation.settings).up
+    young = (pod for pod, rule in ruled if rule is Rule.YOUNG_READY)
+    hot = [p for p in young if used[p.name] > max(_target_use(p, metric) * margin, usual * _BURST_OVER_SETTLED)]
+    if hot:
+        pod = hot[0]
+        early = ""
+        if pod.started and pod.ready and pod.ready.since:
+            early = f" turned Ready {format_duration(pod.ready.since - pod.started)} after its start, and"
+        beside = f"where settled pods use {amount(metric, round(usual))}" if settled else "which is over the target"
+        yield (
+            f"a start-up burst may be counted as load: {_named(hot)}{early} uses {amount(metric, used[pod.name])}, "
+            f"{beside}. {period_setting(evaluation)} protects a pod only until it is Ready: "
+            "if this is a burst, make the readiness probe wait for its end"
+        )
+    if lapsed := [pod for pod, rule in ruled if rule is Rule.ONCE_READY]:
+        yield (
+            f"{_named(lapsed)} is not Ready and its CPU is counted: it is past {period_setting(evaluation)}, "
+            f"and its readiness last changed after {delay_setting(evaluation)}"
+        )
+
+
+def _target_use(pod: Pod, metric: Metric) -> float:
+    if metric.target_type == "Utilization":
+        return (request_of(pod.shape, metric) or 0) * metric.target / 100
+    return metric.target
+
+
+def _named(pods: list[Pod]) -> str:
+    return f"pod {pods[0].name}" + (f" (like {len(pods) - 1} more)" if len(pods) > 1 else "")

@@ -19,6 +19,9 @@ NODE_NAME = "metadata.name"
 
 ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
 
+REGISTERED = "karpenter.sh/registered"
+INITIALIZED = "karpenter.sh/initialized"
+DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 INITIAL_READINESS_DELAY = "dunnage.dev/initial-readiness-delay"
 CPU_INITIALIZATION_PERIOD = "dunnage.dev/cpu-initialization-period"

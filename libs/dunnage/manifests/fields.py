@@ -41,10 +41,10 @@ def shown(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else _BRIEF.repr(value)
 
 
-def hint(word: str, known: Collection[str]) -> str:
+def hint(word: str, known: Collection[str], cutoff: float = 0.75) -> str:
     """`; did you mean ...?`, or nothing."""
     by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
     return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 

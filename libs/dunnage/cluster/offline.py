@@ -1,0 +1,56 @@
+"""A cluster made from manifests alone, for commands that need no log."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from dunnage.cluster.fold import apply
+from dunnage.cluster.view import Cluster
+from dunnage.manifests.expand import admit, claims_of, missing_pods
+from dunnage.schema.events import FORMAT_VERSION, Event, Payload
+from dunnage.schema.machines import Catalog, CatalogUpdated
+from dunnage.schema.pods import Pod
+from dunnage.schema.storage import PersistentVolumeClaim
+from dunnage.schema.system import ServiceStarted
+from dunnage.schema.workloads import Deployment, Job, LimitRange, ReplicaSet, StatefulSet, Workload
+
+
+def build(
+    payloads: Iterable[Payload],
+    catalog: Catalog,
+    started: Iterable[ServiceStarted],
+    now: datetime,
+    *,
+    expand: bool = True,
+) -> Cluster:
+    """With `expand`, workloads get the pods that they lack."""
+    cluster = Cluster()
+    fold_all(cluster, [*started, CatalogUpdated(catalog), *admit(payloads)], now)
+    if expand:
+        fold_all(cluster, _expansion(cluster), now)
+    return cluster
+
+
+def fold_all(cluster: Cluster, payloads: Iterable[Payload], now: datetime) -> None:
+    for payload in payloads:
+        seq = cluster.state.seq + 1
+        apply(cluster, Event(str(seq), payload.TYPE, "offline", now, payload.subject, payload, FORMAT_VERSION, seq))
+
+
+def _expansion(cluster: Cluster) -> list[Payload]:
+    """Worked out before any is folded, since only the pods of the input count towards a workload's replicas."""
+    limit_ranges, claims = cluster.all(LimitRange).values(), cluster.all(PersistentVolumeClaim)
+    taken = set(cluster.all(Pod))
+    made: list[Payload] = []
+    for workload in _controllers(cluster):
+        groups = cluster.pods.select(workload.namespace, workload.selector)
+        for pod in missing_pods(workload, (p for group in groups for p in group.pods.values()), limit_ranges, taken):
+            taken.add(pod.key)
+            made += [claim for claim in claims_of(workload, pod.name) if claim.key not in claims]
+            made.append(pod)
+    return made
+
+
+def _controllers(cluster: Cluster) -> list[Workload]:
+    # StatefulSets go first: where names clash, theirs are the ones tied to volumes.
+    workloads = [w for kind in (StatefulSet, Deployment, ReplicaSet, Job) for w in cluster.all(kind).values()]
+    return [workload for workload in workloads if not isinstance(cluster.find(workload.owner), Deployment)]

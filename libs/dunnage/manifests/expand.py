@@ -1,0 +1,80 @@
+"""Stands in for admission, and for the controllers that make a workload's pods."""
+
+from collections.abc import Container, Iterable, Iterator
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from dunnage.schema.events import Payload
+from dunnage.schema.pods import Pod, Shape, total_requests
+from dunnage.schema.selectors import matches
+from dunnage.schema.storage import PersistentVolumeClaim
+from dunnage.schema.units import Resources
+from dunnage.schema.workloads import DaemonSet, LimitRange, Workload
+
+
+def with_defaults(shape: Shape, limit_ranges: Iterable[LimitRange]) -> Shape:
+    """Each container gets its namespace's default for what it does not request. The first LimitRange to say wins."""
+    defaults: Resources = {}
+    for limit_range in limit_ranges:
+        if limit_range.namespace == shape.namespace:
+            defaults = limit_range.default_requests | defaults
+    if all(defaults.keys() <= container.requests.keys() for container in shape.containers):
+        return shape
+    containers = tuple(replace(each, requests=defaults | each.requests) for each in shape.containers)
+    return replace(
+        shape, containers=containers, requests=total_requests(containers, shape.pod_requests, shape.overhead)
+    )
+
+
+def admit(payloads: Iterable[Payload], limit_ranges: Iterable[LimitRange] = ()) -> list[Payload]:
+    """Gives the defaults of these LimitRanges, and of those among the payloads, to Pods that no API server has seen.
+
+    DaemonSets get them too, since their templates are charged to new nodes without ever becoming pods.
+    """
+    admitted = list(payloads)
+    ranges = {each.key: each for each in (*limit_ranges, *admitted) if isinstance(each, LimitRange)}.values()
+    for index, payload in enumerate(admitted if ranges else ()):
+        if isinstance(payload, Pod) and payload.created is None:
+            admitted[index] = replace(payload, shape=with_defaults(payload.shape, ranges))
+        elif isinstance(payload, DaemonSet):
+            admitted[index] = replace(payload, template=with_defaults(payload.template, ranges))
+    return admitted
+
+
+def pod_of(workload: Workload, name: str, limit_ranges: Iterable[LimitRange] = ()) -> Pod:
+    return _pod(workload, name, with_defaults(workload.template, limit_ranges))
+
+
+def claims_of(workload: Workload, pod_name: str) -> list[PersistentVolumeClaim]:
+    """Those made for this pod alone. A StatefulSet's may exist already."""
+    return [
+        PersistentVolumeClaim(volume.claim_name(pod_name), workload.namespace, volume.storage_class)
+        for volume in workload.volume_templates
+    ]
+
+
+def missing_pods(
+    workload: Workload, existing: Iterable[Pod], limit_ranges: Iterable[LimitRange] = (), taken: Container[str] = ()
+) -> list[Pod]:
+    """The pods that bring it up to its replicas, under the lowest free indices.
+
+    Of `existing`, those that its selector matches and that have not finished count. Their names are not used again,
+    nor are the pod keys in `taken`.
+    """
+    neighbours = [pod for pod in existing if pod.namespace == workload.namespace]
+    have = sum(not pod.finished and matches(workload.selector, pod.shape.labels) for pod in neighbours)
+    if have >= workload.replicas:
+        return []
+    shape, names = with_defaults(workload.template, limit_ranges), {pod.name for pod in neighbours}
+    free = (name for name in _names(workload) if name not in names and f"{workload.namespace}/{name}" not in taken)
+    return [_pod(workload, name, shape) for name in islice(free, workload.replicas - have)]
+
+
+def _names(workload: Workload) -> Iterator[str]:
+    return (f"{workload.name}-{index}" for index in count())
+
+
+def _pod(workload: Workload, name: str, shape: Shape) -> Pod:
+    volumes = workload.volumes + tuple(volume.claim_name(name) for volume in workload.volume_templates)
+    return Pod(name, workload.namespace, shape, owner=workload.subject, volumes=volumes)

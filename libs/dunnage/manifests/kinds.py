@@ -1,0 +1,74 @@
+"""Every kind that is read, and those that would matter and are not."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dunnage.manifests import node_classes, nodes, pods, policies, pools, storage, workloads
+from dunnage.manifests.fields import Field
+from dunnage.schema.events import Object, Payload
+from dunnage.schema.nodes import Node, NodeClaim
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from dunnage.schema.workloads import (
+    CapacityBuffer,
+    DaemonSet,
+    Deployment,
+    Job,
+    LimitRange,
+    Namespace,
+    PodDisruptionBudget,
+    PodTemplate,
+    ReplicaSet,
+    StatefulSet,
+)
+
+
+class Kind(NamedTuple):
+    group: str  # another group's kind of the same name is another kind
+    read: Callable[[Field], Payload | Sequence[Payload]]
+    stored_as: type[Object] | None = None  # None: it cannot be deleted
+    version: str = ""  # if older ones mean something else by their fields
+
+
+READERS: dict[str, Kind] = {
+    "Pod": Kind("", pods.read_pod, Pod),
+    "PodTemplate": Kind("", workloads.read_pod_template, PodTemplate),
+    "Node": Kind("", nodes.read_node, Node),
+    "Namespace": Kind("", policies.read_namespace, Namespace),
+    "LimitRange": Kind("", policies.read_limit_range, LimitRange),
+    "PersistentVolume": Kind("", storage.read_volume, PersistentVolume),
+    "PersistentVolumeClaim": Kind("", storage.read_claim, PersistentVolumeClaim),
+    "Deployment": Kind("apps", workloads.read_deployment, Deployment),
+    "ReplicaSet": Kind("apps", workloads.read_replica_set, ReplicaSet),
+    "StatefulSet": Kind("apps", workloads.read_stateful_set, StatefulSet),
+    "DaemonSet": Kind("apps", workloads.read_daemon_set, DaemonSet),
+    "Job": Kind("batch", workloads.read_job, Job),
+    "PodDisruptionBudget": Kind("policy", policies.read_disruption_budget, PodDisruptionBudget),
+    "StorageClass": Kind("storage.k8s.io", storage.read_storage_class, StorageClass),
+    "CSINode": Kind("storage.k8s.io", storage.read_csi_node, CSINode),
+    "CapacityBuffer": Kind("autoscaling.x-k8s.io", policies.read_capacity_buffer, CapacityBuffer),
+    "NodePool": Kind("karpenter.sh", pools.read_node_pool, NodePool, "v1"),
+    "NodeClaim": Kind("karpenter.sh", nodes.read_node_claim, NodeClaim),
+    "NodeOverlay": Kind("karpenter.sh", pools.read_node_overlay, NodeOverlay),
+    "EC2NodeClass": Kind("karpenter.k8s.aws", node_classes.read_node_class, EC2NodeClass, "v1"),
+}
+
+# What goes missing from the answer for each. A kind that is in neither table is warned of if it seems to make pods.
+UNMODELLED = {
+    "CronJob": "its pods are left out; give a Job to plan for one run",
+    "ReplicationController": "its pods are left out",
+    "ResourceQuota": "pods that it would refuse are planned too",
+    "RuntimeClass": "its overhead, node selector and tolerations are not added to pods",
+    "VerticalPodAutoscaler": "pods keep the requests that they are written with",
+    "ScaledObject": "its target keeps the replicas that it is written with",
+    "ScaledJob": "its pods are left out",
+    "ResourceClaim": "no device is planned for",
+    "ResourceClaimTemplate": "no device is planned for",
+    "PodGroup": "each pod is placed alone",
+    "KubeSchedulerConfiguration": "kube-scheduler's default rules are used",
+    "Kustomization": "its patches are not applied; pipe in the output of `kubectl kustomize`",
+    "HelmRelease": "its chart is not rendered; pipe in the output of `helm template`",
+    "Provisioner": "convert it to a karpenter.sh/v1 NodePool",
+    "AWSNodeTemplate": "convert it to a karpenter.k8s.aws/v1 EC2NodeClass",
+}

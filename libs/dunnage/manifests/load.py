@@ -1,0 +1,84 @@
+"""All that `-f` names, as payloads."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dunnage.manifests.compact import compact
+from dunnage.manifests.expand import admit
+from dunnage.manifests.read import Document, read_documents
+from dunnage.manifests.workloads import MOST_REPLICAS
+from dunnage.schema import labels
+from dunnage.schema.errors import InputError
+from dunnage.schema.events import Object, Payload
+from dunnage.schema.pools import NodePool
+from dunnage.schema.selectors import Requirement
+from dunnage.schema.workloads import DaemonSet, Workload
+
+DEFAULT_POOL = NodePool(
+    "default",
+    requirements=(
+        Requirement(labels.CAPACITY_TYPE, "In", (labels.ON_DEMAND,)),
+        Requirement(labels.ARCH, "In", ("amd64",)),
+        Requirement(f"{labels.AWS}instance-category", "NotIn", ("t",)),
+    ),
+    node_class="default",
+    template_hash="default",
+)
+_SHOWN_OF_A_KIND = 3
+
+
+class Inputs(NamedTuple):
+    payloads: list[Payload]
+    warnings: list[str]
+
+
+def load(paths: Sequence[str | Path]) -> Inputs:
+    """Raises InputError. Of two objects with one name the last is kept, as `kubectl apply` would leave it."""
+    warnings: list[str] = []
+    return load_documents(read_documents(paths, warnings), warnings)
+
+
+def load_documents(documents: Iterable[Document], warnings: list[str]) -> Inputs:
+    found: dict[str | int, Payload] = {}
+    replicas = 0
+    for source, body in documents:
+        payloads, more = compact(body, source=source)
+        warnings += more
+        for payload in payloads:
+            key = payload.subject if isinstance(payload, Object) else len(found)
+            if (earlier := found.get(key)) is not None and earlier != payload:
+                warnings.append(f"{source}: {key}: is defined more than once; the last definition is used")
+            found[key] = payload
+            replicas += _replicas(payload) - _replicas(earlier)
+            if replicas > MOST_REPLICAS:
+                raise InputError(
+                    f"{source}: {key}: brings the replicas to {replicas:,}; the limit is {MOST_REPLICAS:,}"
+                )
+    return Inputs(admit(found.values()), condensed(warnings))
+
+
+def with_default_pool(inputs: Inputs) -> Inputs:
+    if any(isinstance(payload, NodePool) for payload in inputs.payloads):
+        return inputs
+    note = "no NodePool in the input; using a pool named default (on demand, amd64, no burstable types)"
+    return Inputs([DEFAULT_POOL, *inputs.payloads], [*inputs.warnings, note])
+
+
+def condensed(warnings: Iterable[str]) -> list[str]:
+    """Cuts short each run of warnings that differ only in their object: a dump can earn one for every pod."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for warning in dict.fromkeys(warnings):
+        *_, field, message = ["", *warning.split(": ")]
+        alike.setdefault((message,) if "/" in field else (field, message), []).append(warning)
+    kept = []
+    for group in alike.values():
+        kept += group[:_SHOWN_OF_A_KIND]
+        if len(group) > _SHOWN_OF_A_KIND:
+            kept[-1] += f" (and {len(group) - _SHOWN_OF_A_KIND:,} more like this)"
+    return kept
+
+
+def _replicas(payload: Payload | None) -> int:
+    counts = isinstance(payload, Workload) and not isinstance(payload, DaemonSet) and not payload.owner
+    return payload.replicas if isinstance(payload, Workload) and counts else 0

@@ -1,5 +1,6 @@
 """Folds a claim's life, from the decision to buy to the end of its instance."""
 
+from dunnage.cluster.fold_moves import may_retire
 from dunnage.cluster.fold_nodes import put_node
 from dunnage.cluster.fold_pods import unpromised
 from dunnage.cluster.handlers import folds
@@ -83,6 +84,9 @@ def may_buy(cluster: Cluster, service: str, created: events.ClaimCreated) -> boo
 def _advance(cluster: Cluster, event: AnyEvent, news: events.AboutClaim) -> None:
     claim = cluster.last.claim = cluster.state.claims.get(news.claim)
     if claim is None or claim.phase not in _HEEDED[type(news)]:
+        cluster.last.void = True
+        return
+    if isinstance(news, events.ClaimRetired) and not may_retire(cluster, claim, news.reason, event.time):
         cluster.last.void = True
         return
     host = cluster.fleet.hosts[claim.name]

@@ -4,24 +4,40 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from dunnage.schema.disruption import DisruptionBlocked, DisruptionDecided, DisruptionPaused, EvictionRequested
+from dunnage.schema.disruption import (
+    DisruptionBlocked,
+    DisruptionDecided,
+    DisruptionPaused,
+    EvictionRequested,
+    Replacement,
+)
 
 
 class Move(Struct, omit_defaults=True):
     decision: DisruptionDecided
     decided: datetime
+    pods: tuple[str, ...] = ()  # that were to be moved when it was decided
     draining: datetime | None = None
     last_eviction: datetime | None = None
     refusals: dict[str, tuple[int, datetime]] = {}  # by pod: how often its eviction was refused, and when last
-    evicted: dict[str, str] = {}  # by pod, its uid: the answer may come before the pod is seen to terminate
+    evicted: list[str] = []  # the answer may come before the pod is seen to terminate
+    forced: list[str] = []  # those of them that were deleted outright
+
+    @property
+    def receivers(self) -> tuple[str, ...]:
+        """The hosts that are to take its pods."""
+        return (*self.decision.destinations, *(replacement.claim for replacement in self.decision.replacements))
 
 
 class Retry(Struct, omit_defaults=True):
-    """A node's run of cancelled moves."""
+    """A node's run of moves that were decided for one reason, and cancelled."""
 
+    reason: str
     cause: str
+    since: datetime
     until: datetime
     times: int = 1
+    failed: list[Replacement] = []  # the latest that did not come
 
 
 class Blocked(Struct, omit_defaults=True):
@@ -32,8 +48,6 @@ class Blocked(Struct, omit_defaults=True):
 class MoveState(Struct, omit_defaults=True):
     evictions: dict[str, EvictionRequested] = {}  # by pod, those with no result yet
     under_way: dict[str, Move] = {}  # oldest first
-    retries: dict[str, Retry] = {}  # by claim
-    blocked: dict[str, Blocked] = {}  # by claim
     pause: DisruptionPaused | None = None
 
     def paused(self, now: datetime) -> DisruptionPaused | None:

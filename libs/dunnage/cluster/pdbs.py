@@ -43,6 +43,14 @@ class Pdbs:
             return []
         return pdbs
 
+    def never_allow(self, pod: Pod) -> bool:
+        """Whether waiting is of no use: it is under several, or under one that wants every replica."""
+        refusing = self.refusing(pod)
+        if len(refusing) != 1:
+            return bool(refusing)
+        pdb = refusing[0]
+        return self.status(pdb).desired >= max(1, _scale(self._cluster, _pods_of(self._cluster, pdb)))
+
     def evict(self, pod: Pod) -> str:
         """The API server's reason for refusing, or nothing. An eviction that it allows counts against later ones."""
         if refusing := self.refusing(pod):
@@ -68,8 +76,12 @@ class Pdbs:
         return pdb.always_evict_unhealthy or healthy >= desired > 0
 
 
+def _pods_of(cluster: Cluster, pdb: PodDisruptionBudget) -> list[Pod]:
+    return [pod for group in cluster.pods.select(pdb.namespace, pdb.selector) for pod in group.pods.values()]
+
+
 def _status(cluster: Cluster, pdb: PodDisruptionBudget) -> PdbStatus:
-    pods = [pod for group in cluster.pods.select(pdb.namespace, pdb.selector) for pod in group.pods.values()]
+    pods = _pods_of(cluster, pdb)
     healthy = sum(pod.is_ready and pod.active for pod in pods)
     expected = desired = 0
     if pdb.max_unavailable is not None:

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct, field
 
-from dunnage.cluster.move_state import MoveState
+from dunnage.cluster.move_state import Blocked, MoveState, Retry
 from dunnage.schema.hpa import HpaScaled
 from dunnage.schema.machines import Catalog, Choice, Machine, NodeClassResolved
 from dunnage.schema.provisioning import Cause, InstanceNotice, LaunchRequested, PodUnschedulable
@@ -66,6 +66,8 @@ class Claim(Struct, omit_defaults=True):
     move: str = ""  # the disruption that is taking it away
     held_for: str = ""  # the disruption whose pods it waits for, with its steering taint on
     retired_for: str = ""
+    blocked: dict[str, Blocked] = {}  # by method, why it stays
+    retry: Retry | None = None
 
     @property
     def reclaimed(self) -> datetime | None:

@@ -1,9 +1,9 @@
-"""The events that take nodes away, in the order in which they happen. A move ends with each node's `claim.retired`."""
+"""The events that take nodes away, in the order in which they happen. Each drain ends with a `claim.retired`."""
 
 from datetime import datetime
 from typing import Literal
 
-from dunnage.schema.events import Payload
+from dunnage.schema.events import Payload, Record
 from dunnage.schema.holds import Hold
 from dunnage.schema.pods import AboutPod
 
@@ -21,9 +21,22 @@ Reason = Literal[
 ]
 CancelCause = Literal["Blocked", "PodsChanged", "ReplacementFailed", "TimedOut", "NoRoom", "NotDrifted", "Overtaken"]
 
+# What a node can be held back from. Consolidation covers Empty and Underutilized.
+Method = Literal["Consolidation", "StandIn", "Drifted", "Expired", "Unhealthy"]
+
 CONSOLIDATIONS = ("Empty", "Underutilized", "StandIn")
 # The voluntary reasons, each with the reason that a budget lists to limit it. No other waits for a budget or a pause.
 VOLUNTARY = {"Empty": "Empty", "Underutilized": "Underutilized", "StandIn": "Underutilized", "Drifted": "Drifted"}
+
+
+class Replacement(Record, frozen=True):
+    """As planned. Its launch may take another of its claim's choices."""
+
+    claim: str
+    node_pool: str
+    instance_type: str
+    capacity_type: str
+    price: int
 
 
 class DisruptionDecided(Payload, frozen=True):
@@ -40,12 +53,15 @@ class DisruptionDecided(Payload, frozen=True):
     reason: Reason
     detail: str = ""  # the kind of drift, notice or fault
     price: int = 0  # of those nodes
-    replacement_price: int = 0  # as planned
-    replacements: tuple[str, ...] = ()
+    replacements: tuple[Replacement, ...] = ()
     destinations: dict[str, tuple[str, ...]] = {}  # by existing host, the pods that are to go there
     pod_count: int = 0  # to be moved, daemons aside
     drain_by: datetime | None = None  # from then on, nothing waits for replacements
-    deadline: datetime | None = None  # by then its pods are deleted, whatever protects them
+    abrupt: bool = False  # the node is dead: its pods are deleted at once, whatever protects them
+
+    @property
+    def saving(self) -> int:
+        return self.price - sum(replacement.price for replacement in self.replacements)
 
     @property
     def subject(self) -> str:
@@ -65,6 +81,16 @@ class DrainStarted(AboutMove, frozen=True):
     TYPE = "disruption.draining"
 
 
+class ReplacementsOpened(AboutMove, frozen=True):
+    """The drain is slow, so its replacements stop keeping other pods out."""
+
+    TYPE = "disruption.opened"
+
+
+class DisruptionFinished(AboutMove, frozen=True):
+    TYPE = "disruption.finished"
+
+
 class DisruptionCancelled(AboutMove, frozen=True):
     """The nodes that it has not retired yet stay, and lose their taint."""
 
@@ -82,7 +108,8 @@ class DisruptionBlocked(Payload, frozen=True):
 
     node: str
     claim: str
-    hold: Hold
+    method: Method
+    hold: Hold | None = None  # None: the method no longer applies to it
     hoped: int = 0  # the saving that a trial was made for: it is not repeated at once for less
 
     @property

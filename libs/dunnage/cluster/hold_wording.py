@@ -1,0 +1,127 @@
+"""Why a node stays, and why one went, in words: for `explain`, the log and Kubernetes Events."""
+
+from datetime import datetime
+
+from dunnage.schema import holds, labels
+from dunnage.schema.disruption import DisruptionCancelled, DisruptionDecided
+from dunnage.schema.pools import Budget
+from dunnage.schema.units import counted, format_dollars, format_duration, format_percent, format_time
+
+_POLICIES = {
+    "WhenEmpty": "its pool's consolidationPolicy is WhenEmpty, and it has pods",
+    "Never": "its pool's consolidateAfter is Never",
+    "Static": "its pool is static: it keeps its replicas whatever the demand",
+}
+_CANCEL_CAUSES = {
+    "Blocked": "something now forbids it",
+    "PodsChanged": "a pod landed on the node",
+    "ReplacementFailed": "a replacement did not come",
+    "TimedOut": "it made no progress",
+    "NoRoom": "its pods no longer had room elsewhere",
+    "NotDrifted": "the node is no longer drifted",
+    "Overtaken": "the node has to go sooner",
+}
+
+
+def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy finds a kind left out
+    match hold:
+        case holds.Paused(message, until):
+            return "voluntary disruption is paused" + _until(until) + (f": {message}" if message else "")
+        case holds.InShadow(reason, saving):
+            gain = f", saving {_hourly(saving)}" if saving > 0 else ""
+            return f"dunnage is in shadow; otherwise it would go as {reason}{gain}"
+        case holds.UnknownPool(pool):
+            return f"its NodePool {pool} is not known"
+        case holds.NodeProtected():
+            return f"the node is annotated {labels.DO_NOT_DISRUPT}"
+        case holds.PodProtected(pod, until):
+            return f"pod {pod} is annotated {labels.DO_NOT_DISRUPT}" + _until(until)
+        case holds.PdbSpent(pod, pdb, healthy, desired):
+            return f"PodDisruptionBudget {pdb} allows no eviction of pod {pod}: {healthy} healthy, {desired} required"
+        case holds.PdbsOverlap(pod, pdbs):
+            return f"pod {pod} is under {len(pdbs)} PodDisruptionBudgets ({', '.join(pdbs)}), so it cannot be evicted"
+        case holds.AwaitingPods():
+            return "pods are on their way to it or from it"
+        case holds.PolicyForbids(policy):
+            return _POLICIES[policy]
+        case holds.NotQuiet(after, until):
+            return f"its pods have not been unchanged for consolidateAfter ({format_duration(after)})" + _until(until)
+        case holds.AboveThreshold(threshold, utilization):
+            shares = ", ".join(f"{resource} {whole_percent(share)}" for resource, share in utilization.items())
+            return f"its requests ({shares}) are not all below the utilization threshold of {format_percent(threshold)}"
+        case holds.BudgetSpent(reason, budget, limit, disrupting, until):
+            return (
+                f"its pool's budget ({describe_budget(budget)}) allows {counted(limit, 'node')} to go as {reason}"
+                f"{_until(until)}, with {disrupting} already leaving or not ready"
+            )
+        case holds.BackingOff("Shortage", until):
+            return f"the capacity that it stands in for was short, and is next tried at {format_time(until)}"
+        case holds.BackingOff(cause, until):
+            return f"its last move was cancelled, as {_CANCEL_CAUSES[cause]}; the next try is at {format_time(until)}"
+        case holds.Unpriced(instance_type):
+            return f"no price is known for its instance type ({instance_type or 'no label'})"
+        case holds.KeepsHeadroom(buffer):
+            return f"it holds the spare room of CapacityBuffer {buffer}"
+        case holds.NoRoom(pod):
+            return f"pod {pod} would have nowhere to go"
+        case holds.NoSaving(price, replacement):
+            found = "" if replacement is None else f"; the best found costs {_hourly(replacement)}"
+            return f"nothing cheaper than its {_hourly(price)} would hold its pods{found}"
+        case holds.SmallSaving(price, saving, required, split):
+            rule = "that a move to several nodes must save" if split else "that is its pool's minimum saving"
+            return (
+                f"moving its pods would save {_hourly(saving)} of {_hourly(price)} "
+                f"({format_percent(saving * 10_000 // price)}), below the {format_percent(required)} {rule}"
+            )
+        case holds.Unbalanced(saving, disruption):
+            return (
+                f"under Balanced, saving {format_percent(saving)} of its pool's cost is less than half of "
+                f"the {format_percent(disruption)} of its pool's pods that would be disrupted"
+            )
+        case holds.SpotToSpot(cheaper):
+            if cheaper is None:
+                return "replacing spot with spot needs the feature gate SpotToSpotConsolidation"
+            return f"replacing spot with spot needs 15 cheaper instance types, and there are {cheaper}"
+        case holds.TooFewValues(key, min_values):
+            return f"the cheaper instance types do not give the {min_values} values of {key} that minValues requires"
+        case holds.WorseCapacity(pool):
+            return f"preferred capacity is short, and only a stand-in from pool {pool} could replace it"
+        case holds.AtNodeLimit(limit):
+            return f"its pool is at its limit of {counted(limit, 'node')}, which leaves no room for a replacement"
+        case holds.TooManyUnhealthy(unhealthy, allowed):
+            return f"{unhealthy} of its pool's nodes are unhealthy, and repair holds off above {allowed}"
+
+
+def describe_budget(budget: Budget) -> str:
+    parts = [f"nodes: {budget.nodes}{'%' if budget.percent else ''}"]
+    if budget.reasons:
+        parts.append(f"reasons: {' '.join(budget.reasons)}")
+    if budget.schedule and budget.duration:
+        parts.append(f"schedule: {budget.schedule} for {format_duration(budget.duration)}")
+    return ", ".join(parts)
+
+
+def describe_move(decision: DisruptionDecided) -> str:
+    reason = decision.reason + (f" ({decision.detail})" if decision.detail else "")
+    bought = ", ".join(f"{each.capacity_type} {each.instance_type}" for each in decision.replacements)
+    action = f"replace {', '.join(decision.nodes)} with {bought}" if bought else f"remove {', '.join(decision.nodes)}"
+    money = f"saving {_hourly(decision.saving)}" if decision.saving >= 0 else f"for {_hourly(-decision.saving)} more"
+    return f"{reason}: {action}, moving {counted(decision.pod_count, 'pod')}, {money}"
+
+
+def describe_cancellation(cancelled: DisruptionCancelled) -> str:
+    if cancelled.hold is not None:
+        return describe(cancelled.hold)
+    return _CANCEL_CAUSES[cancelled.cause] + (f" ({cancelled.detail})" if cancelled.detail else "")
+
+
+def whole_percent(hundredths: int) -> str:
+    return f"{(hundredths + 50) // 100}%"
+
+
+def _hourly(amount: int) -> str:
+    return f"{format_dollars(amount)}/h"
+
+
+def _until(time: datetime | None) -> str:
+    return f" until {format_time(time)}" if time else ""

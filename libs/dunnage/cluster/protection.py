@@ -1,0 +1,63 @@
+"""Which of a node's pods must move if it goes, and what on it forbids that. The service and the fold share these."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from dunnage.cluster.host import DISRUPTED, Host
+from dunnage.cluster.pdbs import Pdbs
+from dunnage.cluster.state import Claim
+from dunnage.cluster.view import Cluster
+from dunnage.schema.holds import Hold, NodeProtected, PdbsOverlap, PdbSpent, PodProtected
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import NodePool
+from dunnage.schema.selectors import untolerated
+
+
+def movable(host: Host) -> list[Pod]:
+    """Those that need a place elsewhere, by key."""
+    return [pod for _, pod in sorted(host.load.pods.items()) if pod.deleting is None and not pod.tied_to_node]
+
+
+def evictable(pod: Pod) -> bool:
+    """A static pod cannot be evicted, and one that tolerates our taint would only come back."""
+    return not pod.owner.startswith("node/") and untolerated((DISRUPTED,), pod.shape.tolerations) is not None
+
+
+def quiet_since(claim: Claim) -> datetime:
+    """The time from which `consolidateAfter` counts."""
+    return max(time for time in (claim.created, claim.initialized, claim.last_pod_event) if time)
+
+
+def pod_protection(pod: Pod, now: datetime) -> PodProtected | None:
+    shape = pod.shape
+    if not pod.active or not (shape.do_not_disrupt or shape.do_not_disrupt_for):
+        return None
+    if shape.do_not_disrupt or not shape.do_not_disrupt_for or pod.started is None:
+        return PodProtected(pod.key)
+    until = pod.started + shape.do_not_disrupt_for
+    return PodProtected(pod.key, until) if now < until else None
+
+
+def node_protection(cluster: Cluster, host: Host) -> NodeProtected | None:
+    """The annotation on its Node or, since the template's are copied there, in its pool."""
+    pool = cluster.all(NodePool).get(host.pool)
+    by_template = pool and pool.do_not_disrupt and host.claim and host.claim.pool_hash == pool.template_hash
+    return NodeProtected() if by_template or (host.node and host.node.do_not_disrupt) else None
+
+
+def pod_holds(pods: Iterable[Pod], pdbs: Pdbs, now: datetime) -> Iterator[Hold]:
+    """What these pods have against being disrupted now."""
+    for pod in pods:
+        if protection := pod_protection(pod, now):
+            yield protection
+        elif (refusing := pdbs.refusing(pod)) and evictable(pod):
+            if len(refusing) > 1:
+                yield PdbsOverlap(pod.key, tuple(sorted(pdb.key for pdb in refusing)))
+            else:
+                healthy, desired, _ = pdbs.status(refusing[0])
+                yield PdbSpent(pod.key, refusing[0].key, healthy, desired)
+
+
+def overlooks_pods(claim: Claim, reason: str) -> bool:
+    """A termination grace period bounds the drain, so drift need not wait for protected pods to start one."""
+    return reason == "Drifted" and claim.termination_grace is not None

@@ -39,6 +39,14 @@ class Mirror:
         self._kube, self._follower, self._optional, self._query = kube, follower, optional, query or {}
         self._version = ""
 
+    async def probe(self) -> str:
+        """What stands in the way of listing, if anything."""
+        try:
+            await self._kube.get(self.resource.path(), {**self._query, "limit": 1})
+        except ApiError as error:
+            return "" if self._absent(error) else explain(self.resource, error)
+        return ""
+
     async def run(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while True:
@@ -80,12 +88,15 @@ class Mirror:
         # 504 is the answer to a version that the server has never reached, as after etcd is restored from a backup.
         if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND, HTTPStatus.GATEWAY_TIMEOUT):
             self._version = ""
-        if error.status == HTTPStatus.NOT_FOUND and self._optional:
+        if self._absent(error):
             await self._follower.keep_only(set())
             self._caught_up()
             await asyncio.sleep(_ABSENT_SECONDS)
         else:
             self.current_since, self.problem = None, explain(self.resource, error)
+
+    def _absent(self, error: ApiError) -> bool:
+        return self._optional and error.status == HTTPStatus.NOT_FOUND
 
     def _caught_up(self) -> None:
         self.current_since, self.problem = self.current_since or time.monotonic(), ""

@@ -39,6 +39,7 @@ class NodePool(Object, frozen=True):
     do_not_disrupt: bool = False  # among the template's annotations
     template_hash: str = ""  # of all in the template that causes drift
     deleting: bool = False
+    refusal: str = ""  # on a real cluster, why the API server's version is not the one in force
 
 
 class Kubelet(Record, frozen=True):

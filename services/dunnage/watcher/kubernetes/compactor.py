@@ -1,0 +1,135 @@
+"""Cuts down what one watch delivers, so that nothing but what decisions need is ever queued for the log."""
+
+import logging
+from datetime import datetime
+
+import msgspec
+
+from dunnage.kube import resources
+from dunnage.kube.client import Document
+from dunnage.kube.mirror import key_of
+from dunnage.manifests.compact import compact
+from dunnage.schema.errors import InputError
+from dunnage.schema.events import Object
+from dunnage.schema.hpa import Hpa
+from dunnage.schema.kubernetes import ObjectRefused
+from dunnage.schema.nodes import Node, NodeClaim
+from dunnage.schema.pods import Pod, Shape
+from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from dunnage.schema.units import PODS
+from dunnage.schema.workloads import (
+    CapacityBuffer,
+    DaemonSet,
+    Deployment,
+    Job,
+    LimitRange,
+    Namespace,
+    PodDisruptionBudget,
+    PodTemplate,
+    ReplicaSet,
+    StatefulSet,
+)
+from dunnage.watcher.kubernetes.recorder import Listed, Recorder, Seen
+
+_logger = logging.getLogger(__name__)
+
+_LARGEST_OBJECT = 256 * 1024  # half of what one message on the bus may hold
+
+WATCHED: dict[resources.Resource, type[Object]] = {
+    resources.NODE_POOLS: NodePool,
+    resources.NODE_CLASSES: EC2NodeClass,
+    resources.NODE_CLAIMS: NodeClaim,
+    resources.NODE_OVERLAYS: NodeOverlay,
+    resources.CAPACITY_BUFFERS: CapacityBuffer,
+    resources.NAMESPACES: Namespace,
+    resources.LIMIT_RANGES: LimitRange,
+    resources.NODES: Node,
+    resources.CSI_NODES: CSINode,
+    resources.STORAGE_CLASSES: StorageClass,
+    resources.VOLUMES: PersistentVolume,
+    resources.VOLUME_CLAIMS: PersistentVolumeClaim,
+    resources.DEPLOYMENTS: Deployment,
+    resources.REPLICA_SETS: ReplicaSet,
+    resources.STATEFUL_SETS: StatefulSet,
+    resources.DAEMON_SETS: DaemonSet,
+    resources.JOBS: Job,
+    resources.POD_TEMPLATES: PodTemplate,
+    resources.BUDGETS: PodDisruptionBudget,
+    resources.HPAS: Hpa,
+    resources.PODS: Pod,
+}
+OPTIONAL = (resources.NODE_OVERLAYS, resources.CAPACITY_BUFFERS)
+
+
+class Compactor:
+    def __init__(self, kind: type[Object], recorder: Recorder) -> None:
+        self._kind, self._recorder = kind, recorder
+        self._complaints: dict[str, list[str]] = {}  # by key, so that each is made once
+
+    async def put(self, body: Document) -> None:
+        key = key_of(body)
+        try:
+            found, warnings = _read(body)
+        except InputError as error:
+            await self._refuse(key, body, str(error))
+            return
+        # What there is to say of a pod is said once, of its workload.
+        self._complain(key, [] if self._kind is Pod else warnings)
+        await self._recorder.put(Seen(self._kind.KIND, key, found, self._evicted(body)))
+
+    async def remove(self, body: Document) -> None:
+        key = key_of(body)
+        self._complaints.pop(key, None)
+        await self._recorder.put(Seen(self._kind.KIND, key, None, self._evicted(body)))
+
+    async def keep_only(self, keys: set[str]) -> None:
+        self._complaints = {key: said for key, said in self._complaints.items() if key in keys}
+        await self._recorder.put(Listed(self._kind.KIND, keys))
+
+    async def _refuse(self, key: str, body: Document, message: str) -> None:
+        if self._complain(key, [message]):
+            await self._recorder.put(ObjectRefused(self._kind.KIND, key, message))
+        if self._kind is Pod:
+            await self._recorder.put(Seen(Pod.KIND, key, _placeholder(body)))
+
+    def _complain(self, key: str, complaints: list[str]) -> bool:
+        said = self._complaints.pop(key, [])
+        fresh = [complaint for complaint in complaints if complaint not in said]
+        for complaint in fresh:
+            _logger.warning("%s", complaint)
+        if complaints:
+            self._complaints[key] = complaints
+        return bool(fresh)
+
+    def _evicted(self, body: Document) -> bool:
+        if self._kind is not Pod or "deletionTimestamp" not in body["metadata"]:
+            return False
+        return any(c.get("reason") == "EvictionByEvictionAPI" for c in body["status"].get("conditions", ()))
+
+
+def _read(body: Document) -> tuple[Object | None, list[str]]:
+    [found], warnings = compact(body, live=True)
+    assert isinstance(found, Object)
+    if isinstance(found, ReplicaSet) and found.owner.startswith("deployment/"):
+        return None, []  # its pods count as the Deployment's, and every old revision leaves one behind
+    if (size := len(msgspec.json.encode(found))) > _LARGEST_OBJECT:
+        raise InputError(
+            f"{body['kind']} {found.key}: takes {size:,} bytes in the log; the limit is {_LARGEST_OBJECT:,}"
+        )
+    return found, warnings
+
+
+def _placeholder(body: Document) -> Pod:
+    """Left out, a pod that we cannot read would make its node look empty. This one buys no node, and keeps its own."""
+    metadata = body["metadata"]
+    return Pod(
+        metadata["name"],
+        metadata["namespace"],
+        Shape(metadata["namespace"], {PODS: 1}, do_not_disrupt=True),
+        uid=metadata["uid"],
+        created=datetime.fromisoformat(metadata["creationTimestamp"]),
+        node=body["spec"].get("nodeName", ""),
+        phase=body["status"]["phase"],
+        untried=True,
+    )

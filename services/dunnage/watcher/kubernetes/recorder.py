@@ -1,0 +1,105 @@
+"""The one queue between the watches and the log. It keeps their order, and turns a burst into few messages."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dunnage.cluster.view import Cluster
+from dunnage.runtime.service import Port
+from dunnage.schema.disruption import PodEvicted
+from dunnage.schema.events import Object, Output, Payload
+from dunnage.schema.kubernetes import ObjectRefused
+from dunnage.schema.nodes import Node
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import Budget, NodePool
+from dunnage.schema.units import NODES
+from dunnage.watcher.kubernetes.changes import changes
+
+# A full queue holds up the watches, which is what bounds memory while the bus is slow.
+_QUEUE_LENGTH = 2_000
+_GATHER_SECONDS = 0.05
+
+
+class Seen(NamedTuple):
+    kind: str
+    key: str
+    now_is: Object | None  # None: deleted
+    evicted: bool = False
+
+
+class Listed(NamedTuple):
+    """These are all the objects of a kind."""
+
+    kind: str
+    keys: set[str]
+
+
+Observation = Seen | Listed | Payload
+
+
+class Recorder:
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        self._queue: asyncio.Queue[Observation] = asyncio.Queue(_QUEUE_LENGTH)
+
+    async def put(self, observation: Observation) -> None:
+        await self._queue.put(observation)
+
+    async def run(self) -> None:
+        while True:
+            observations = [await self._queue.get()]
+            await asyncio.sleep(_GATHER_SECONDS)
+            observations += [self._queue.get_nowait() for _ in range(self._queue.qsize())]
+            if facts := facts_of(self._port.cluster, observations):
+                await self._port.append(facts)
+
+
+def facts_of(cluster: Cluster, observations: list[Observation]) -> list[Output]:
+    batch = _Batch(cluster)
+    return [fact for observation in observations for fact in batch.add(observation)]
+
+
+class _Batch:
+    """The cluster as it will be once the facts so far are folded."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._latest: dict[tuple[str, str], Object | None] = {}
+
+    def add(self, observation: Observation) -> Iterator[Output]:
+        if isinstance(observation, Seen):
+            yield from self._seen(observation)
+        elif isinstance(observation, Listed):
+            kind, listed = observation
+            known = {*self._cluster.store[kind], *(key for its_kind, key in self._latest if its_kind == kind)}
+            for key in sorted(known - listed):
+                yield from self._seen(Seen(kind, key, None))
+        else:
+            yield observation
+            if isinstance(observation, ObjectRefused) and observation.kind == NodePool.KIND:
+                yield from self._refuse_pool(observation)
+
+    def _refuse_pool(self, refused: ObjectRefused) -> Iterator[Output]:
+        # Left out, a pool would pass for deleted and its nodes be drained. This one buys none and removes none.
+        frozen = NodePool(
+            refused.key, limits={NODES: 0}, expire_after=None, consolidate_after=None, budgets=(Budget(0),)
+        )
+        in_force = self._current(NodePool.KIND, refused.key) or frozen
+        yield from self._seen(Seen(NodePool.KIND, refused.key, replace(in_force, refusal=refused.message)))
+
+    def _seen(self, seen: Seen) -> Iterator[Output]:
+        old = self._current(seen.kind, seen.key)
+        self._latest[seen.kind, seen.key] = seen.now_is
+        if seen.evicted and isinstance(old, Pod) and old.deleting is None and self._by_the_autoscaler(old):
+            yield PodEvicted(old.key, workload=old.owner)
+        yield from changes(old, seen.now_is, lambda name: self._current(Node.KIND, name) is not None)
+
+    def _current(self, kind: str, key: str) -> Object | None:
+        return self._latest.get((kind, key), self._cluster.store[kind].get(key))
+
+    def _by_the_autoscaler(self, pod: Pod) -> bool:
+        """In shadow, evictions from a pool's nodes are put down to Karpenter. When we act, the actuator logs ours."""
+        host = self._cluster.fleet.by_node.get(pod.node)
+        return self._cluster.shadow("actuator") and host is not None and host.claim is not None

@@ -26,10 +26,10 @@ rules:
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses/status]
     verbs: [patch]
-  # Only with HPA_MODE=scale.
-  - apiGroups: [apps]
-    resources: [deployments/scale, replicasets/scale, statefulsets/scale]
-    verbs: [patch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [get]
+  # Only with HPA_MODE=scale.
+  - apiGroups: [apps]
+    resources: [deployments/scale, replicasets/scale, statefulsets/scale]
+    verbs: [get, patch]

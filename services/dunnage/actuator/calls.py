@@ -1,0 +1,125 @@
+"""One function for each kind of call. Each may be repeated, and none can touch a later object of the same name."""
+
+from http import HTTPStatus
+
+from dunnage.actuator.documents import FINALIZER, annotations_of, locked, taint_document
+from dunnage.actuator.intents import BindPod, MarkNode, RemoveClaim, RemoveNode
+from dunnage.kube import resources
+from dunnage.kube.client import ApiError, Document, Kube
+from dunnage.kube.resources import NODE_CLAIMS, NODE_POOLS, NODES, PODS
+from dunnage.schema.disruption import EvictionRefused, EvictionRequested, PodEvicted
+from dunnage.schema.events import Payload
+from dunnage.schema.hpa import HpaScaleAnswered, HpaScaled
+from dunnage.schema.provisioning import BindRefused
+
+SCALABLE = {
+    each.kind.lower(): each for each in (resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS)
+}
+
+# With a uid as the precondition, either means that the object we meant has gone or has moved on.
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+# A new node is written by its kubelet and by several controllers at once.
+_TRIES_ON_CONFLICT = 5
+
+
+async def bind(kube: Kube, intent: BindPod) -> list[Payload]:
+    binding = {
+        "metadata": {"name": intent.pod.partition("/")[2], "uid": intent.uid},
+        "target": {"kind": "Node", "name": intent.node},
+    }
+    try:
+        await kube.create(PODS.path(intent.pod, "binding"), binding)
+    except ApiError as error:
+        if error.transient:
+            raise
+        # A conflict may be our own earlier call. Taking it for a refusal would buy the pod a second node.
+        if error.status not in _OVERTAKEN:
+            return [BindRefused(intent.pod, str(error))]
+    return []
+
+
+async def evict(kube: Kube, request: EvictionRequested, owner: str) -> Payload:
+    options: Document = {"preconditions": {"uid": request.uid}}
+    try:
+        if request.force_grace_seconds is None:
+            metadata = {"name": request.pod.partition("/")[2]}
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+            await kube.create(PODS.path(request.pod, "eviction"), eviction)
+        else:
+            await kube.delete(PODS.path(request.pod), options | {"gracePeriodSeconds": request.force_grace_seconds})
+    except ApiError as error:
+        if not error.status:
+            raise
+        # 429 is a spent budget, and 500 two budgets. The drain knows how to wait, and when to give up.
+        if error.status not in _OVERTAKEN:
+            return EvictionRefused(request.pod, str(error))
+    return PodEvicted(request.pod, workload=owner)
+
+
+async def scale(kube: Kube, scaled: HpaScaled) -> Payload:
+    kind, _, key = scaled.workload.partition("/")
+    path, problem = SCALABLE[kind].path(key, "scale"), ""
+    try:
+        current = await kube.get(path)
+        replicas = current["spec"].get("replicas", 0)
+        if replicas == scaled.before:
+            await kube.patch(path, locked(current) | {"spec": {"replicas": scaled.to}})
+        elif replicas != scaled.to:
+            problem = f"it was scaled to {replicas} meanwhile"
+    except ApiError as error:
+        if error.transient or error.status == HTTPStatus.CONFLICT:
+            raise
+        problem = str(error)
+    return HpaScaleAnswered(scaled.hpa, scaled.before, scaled.to, problem)
+
+
+async def mark_node(kube: Kube, intent: MarkNode) -> None:
+    pool = await kube.find(NODE_POOLS.path(intent.node_pool)) if intent.register else None
+    for tries_left in reversed(range(_TRIES_ON_CONFLICT)):
+        if (node := await _node(kube, intent)) is None:
+            return
+        try:
+            await kube.patch(NODES.path(intent.node), _marking(node, intent, pool))
+            return
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT or not tries_left:
+                raise
+
+
+def _marking(node: Document, intent: MarkNode, pool: Document | None) -> Document:
+    patch = locked(node)
+    patch["metadata"]["labels"] = intent.labels
+    if intent.register:
+        finalizers = [*node["metadata"].get("finalizers", ()), FINALIZER]
+        patch["metadata"] |= {"finalizers": list(dict.fromkeys(finalizers)), "annotations": annotations_of(pool)}
+    taints = {(taint["key"], taint["effect"]): taint for taint in node["spec"].get("taints", ())}
+    for taint in intent.lift_taints:
+        taints.pop((taint.key, taint.effect), None)
+    for taint in intent.add_taints:
+        taints.setdefault((taint.key, taint.effect), taint_document(taint))
+    return patch | {"spec": {"taints": list(taints.values())}}
+
+
+async def remove_node(kube: Kube, intent: RemoveNode) -> None:
+    if node := await _node(kube, intent):
+        await _remove(kube, NODES.path(intent.node), node)
+
+
+async def remove_claim(kube: Kube, intent: RemoveClaim) -> None:
+    if claim := await kube.find(NODE_CLAIMS.path(intent.name)):
+        await _remove(kube, NODE_CLAIMS.path(intent.name), claim)
+
+
+async def _node(kube: Kube, intent: MarkNode | RemoveNode) -> Document | None:
+    node = await kube.find(NODES.path(intent.node))
+    return node if node and node["spec"].get("providerID", "") == intent.provider_id else None
+
+
+async def _remove(kube: Kube, path: str, found: Document) -> None:
+    metadata = found["metadata"]
+    if FINALIZER in metadata.get("finalizers", ()):
+        patch = locked(found)
+        patch["metadata"]["finalizers"] = [each for each in metadata["finalizers"] if each != FINALIZER]
+        await kube.patch(path, patch)
+    if "deletionTimestamp" not in metadata:
+        await kube.delete(path, {"preconditions": {"uid": metadata["uid"]}})

@@ -1,0 +1,51 @@
+"""Asks the API server up front for the rights that acting takes, rather than finding one missing in mid-drain."""
+
+import asyncio
+from typing import NamedTuple
+
+from dunnage.actuator.calls import SCALABLE
+from dunnage.kube import resources
+from dunnage.kube.client import Kube
+from dunnage.schema.errors import UnreachableError
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: resources.Resource
+    subresource: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f"/{self.subresource}" if self.subresource else "")
+
+
+TO_ACT = (
+    *(Right(verb, resources.NODES) for verb in ("get", "patch", "delete")),
+    Right("create", resources.PODS, "binding"),
+    Right("create", resources.PODS, "eviction"),
+    Right("delete", resources.PODS),
+    Right("create", resources.EVENTS),
+    *(Right(verb, resources.NODE_CLAIMS) for verb in ("get", "create", "patch", "delete")),
+    *(Right("get", resource) for resource in (resources.NODE_POOLS, resources.NODE_CLASSES, resources.HPAS)),
+    *(Right("patch", each, "status") for each in (resources.NODE_CLAIMS, resources.NODE_POOLS, resources.NODE_CLASSES)),
+)
+TO_SCALE = tuple(Right(verb, resource, "scale") for resource in SCALABLE.values() for verb in ("get", "patch"))
+
+
+async def require(kube: Kube, rights: tuple[Right, ...]) -> None:
+    allowed = await asyncio.gather(*(_allowed(kube, right) for right in rights))
+    if missing := [str(right) for right, granted in zip(rights, allowed, strict=True) if not granted]:
+        raise UnreachableError(
+            f"MODE=act needs rights that these credentials lack: {', '.join(missing)}; "
+            "grant the role in deploy/rbac/act.yaml"
+        )
+
+
+async def _allowed(kube: Kube, right: Right) -> bool:
+    attributes = {
+        "verb": right.verb,
+        "group": right.resource.group,
+        "resource": right.resource.plural,
+        "subresource": right.subresource,
+    }
+    review = await kube.create(resources.ACCESS_REVIEWS.path(), {"spec": {"resourceAttributes": attributes}})
+    return bool(review["status"]["allowed"])

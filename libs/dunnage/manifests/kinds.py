@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dunnage.manifests import node_classes, nodes, pods, policies, pools, storage, workloads
+from dunnage.manifests import hpa, metrics, node_classes, nodes, pods, policies, pools, storage, workloads
 from dunnage.manifests.fields import Field
+from dunnage.manifests.scenario import read_scenario
 from dunnage.schema.events import Object, Payload
+from dunnage.schema.hpa import Hpa
 from dunnage.schema.nodes import Node, NodeClaim
 from dunnage.schema.pods import Pod
 from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.samples import PodMetrics
+from dunnage.schema.scenario import Scenario
 from dunnage.schema.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from dunnage.schema.workloads import (
     CapacityBuffer,
@@ -47,11 +51,16 @@ READERS: dict[str, Kind] = {
     "PodDisruptionBudget": Kind("policy", policies.read_disruption_budget, PodDisruptionBudget),
     "StorageClass": Kind("storage.k8s.io", storage.read_storage_class, StorageClass),
     "CSINode": Kind("storage.k8s.io", storage.read_csi_node, CSINode),
+    "HorizontalPodAutoscaler": Kind("autoscaling", hpa.read_hpa, Hpa),
+    "PodMetrics": Kind("metrics.k8s.io", metrics.read_pod_metrics, PodMetrics),
+    "MetricValueList": Kind("custom.metrics.k8s.io", metrics.read_custom_metrics),
+    "ExternalMetricValueList": Kind("external.metrics.k8s.io", metrics.read_external_metrics),
     "CapacityBuffer": Kind("autoscaling.x-k8s.io", policies.read_capacity_buffer, CapacityBuffer),
     "NodePool": Kind("karpenter.sh", pools.read_node_pool, NodePool, "v1"),
     "NodeClaim": Kind("karpenter.sh", nodes.read_node_claim, NodeClaim),
     "NodeOverlay": Kind("karpenter.sh", pools.read_node_overlay, NodeOverlay),
     "EC2NodeClass": Kind("karpenter.k8s.aws", node_classes.read_node_class, EC2NodeClass, "v1"),
+    "Scenario": Kind("dunnage.dev", read_scenario, Scenario, "v1"),
 }
 
 # What goes missing from the answer for each. A kind that is in neither table is warned of if it seems to make pods.

@@ -1,6 +1,8 @@
 """Warnings of the places where upstream's rules do what few would expect."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median_low
 
 from dunnage.hpa.evaluation import Evaluation
 from dunnage.hpa.proposals import Tolerance, request_of
@@ -43,29 +45,42 @@ def _of_proposal(proposal: Proposal, current: int) -> Iterator[str]:
 
 
 def _of_readiness(evaluation: Evaluation, metric: Metric, rules: list[Rule]) -> Iterator[str]:
-    used = evaluation.readings.per_pod[metric.key]
-    ruled = list(zip(evaluation.pods, rules, strict=True))
-    settled = [used[pod.name] for pod, rule in ruled if rule is Rule.SETTLED]
-    usual = sum(settled) / len(settled) if settled else 0
+    by_rule: dict[Rule, list[Pod]] = defaultdict(list)
+    for pod, rule in zip(evaluation.pods, rules, strict=True):
+        by_rule[rule].append(pod)
+    used, windows = evaluation.readings.per_pod[metric.key], evaluation.readings.windows
+    late = [p for p in by_rule[Rule.SETTLED] if p.ready and p.ready.since and windows[p.name][0] < p.ready.since]
+    settled = [used[pod.name] for pod in by_rule[Rule.SETTLED]]
+    usual = median_low(settled) if len(settled) > len(late) else 0
     margin = 1 + Tolerance.of(evaluation.hpa, evaluation.settings).up
-    young = (pod for pod, rule in ruled if rule is Rule.YOUNG_READY)
-    hot = [p for p in young if used[p.name] > max(_target_use(p, metric) * margin, usual * _BURST_OVER_SETTLED)]
-    if hot:
-        pod = hot[0]
-        early = ""
-        if pod.started and pod.ready and pod.ready.since:
-            early = f" turned Ready {format_duration(pod.ready.since - pod.started)} after its start, and"
-        beside = f"where settled pods use {amount(metric, round(usual))}" if settled else "which is over the target"
+
+    def hot(pods: list[Pod]) -> list[Pod]:
+        return [p for p in pods if used[p.name] > max(_target_use(p, metric) * margin, usual * _BURST_OVER_SETTLED)]
+
+    period = period_setting(evaluation)
+    if pods := hot(by_rule[Rule.YOUNG_READY]):
         yield (
-            f"a start-up burst may be counted as load: {_named(hot)}{early} uses {amount(metric, used[pod.name])}, "
-            f"{beside}. {period_setting(evaluation)} protects a pod only until it is Ready: "
-            "if this is a burst, make the readiness probe wait for its end"
+            f"{_burst(metric, pods, used[pods[0].name], usual)}. {period} protects a pod only until it is Ready. "
+            "If this is a burst, the pod turned Ready too early: make its readiness probe wait for the end of it"
         )
-    if lapsed := [pod for pod, rule in ruled if rule is Rule.ONCE_READY]:
+    if pods := hot(late):
         yield (
-            f"{_named(lapsed)} is not Ready and its CPU is counted: it is past {period_setting(evaluation)}, "
+            f"{_burst(metric, pods, used[pods[0].name], usual)}. Its sample began before it was Ready, and counts "
+            f"because it is past {period}. If it starts this slowly, lengthen that"
+        )
+    if pods := by_rule[Rule.ONCE_READY]:
+        yield (
+            f"{_named(pods)} is not Ready and its CPU is counted: it is past {period}, "
             f"and its readiness last changed after {delay_setting(evaluation)}"
         )
+
+
+def _burst(metric: Metric, pods: list[Pod], used: int, usual: int) -> str:
+    pod, turned = pods[0], ""
+    if pod.started and pod.ready and pod.ready.since:
+        turned = f" turned Ready {format_duration(pod.ready.since - pod.started)} after its start and"
+    beside = f"where settled pods use {amount(metric, usual)}" if usual else "which is over the target"
+    return f"a start-up burst may be counted as load: {_named(pods)}{turned} uses {amount(metric, used)}, {beside}"
 
 
 def _target_use(pod: Pod, metric: Metric) -> float:

@@ -1,0 +1,131 @@
+"""Why an HPA wants the replicas that it does."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import cast
+
+from dunnage.cluster.view import Cluster
+from dunnage.explain.story import Explanation, Section, Story
+from dunnage.hpa.evaluation import Evaluation, leading_metric
+from dunnage.hpa.report.figures import amount, clock, title
+from dunnage.hpa.report.outcome import arithmetic, cause, limits, summary
+from dunnage.hpa.report.pods import Judged, judged
+from dunnage.hpa.report.surprises import surprises
+from dunnage.hpa.service import HpaEvaluator
+from dunnage.schema.events import AnyEvent, ObjectDeleted
+from dunnage.schema.hpa import Hpa, HpaEvaluated
+from dunnage.schema.units import format_time
+
+_RECENT_CHANGES = 20
+
+
+def concerns(event: AnyEvent, cluster: Cluster, key: str) -> bool:
+    return event.subject == f"hpa/{key}" and isinstance(event.data, Hpa | HpaEvaluated | ObjectDeleted)
+
+
+def explain(story: Story, key: str) -> Explanation:
+    """What a pass would decide at the moment asked about, and then what the passes before it did decide."""
+    service = cast(HpaEvaluator, story.services[HpaEvaluator.name])
+    hpa = story.cluster.all(Hpa).get(key)
+    past = list(_past(story.events, hpa))
+    if hpa is None:
+        fate = f"was deleted at {format_time(story.events[-1].time)}" if story.events else "is not in the log"
+        return Explanation(f"hpa/{key} {fate}.", list(_history(past, story.now)))
+    present = describe(service.preview(hpa, story.now))
+    notes = []
+    if service.why_advising:
+        notes.append(f"It only advises, and writes nothing: {service.why_advising}.")
+    if refusal := service.history(key).refusal:
+        notes.append(f"Its last write failed (FailedUpdateScale): {refusal}")
+    if not story.cluster.fresh(story.now):
+        notes.append("It is not being evaluated, because the watcher's view of the cluster is out of date.")
+    changes = [{"time": format_time(time), **_counts(outcome)} for time, _, outcome in past[-_RECENT_CHANGES:]]
+    return Explanation(
+        present.summary,
+        [*([Section("Notes", notes)] if notes else []), *present.sections, *_history(past, story.now)],
+        {**present.facts, "advice": bool(service.why_advising), "history": changes},
+    )
+
+
+def describe(evaluation: Evaluation) -> Explanation:
+    """One evaluation. Its facts are an entry of what `dunnage hpa -o json` prints."""
+    hpa, outcome, now = evaluation.hpa, evaluation.outcome, evaluation.now
+    pods = [judged(evaluation, index) for index in range(len(outcome.proposals))]
+    warnings = surprises(evaluation)
+    sections = []
+    for proposal, verdicts in zip(outcome.proposals, pods, strict=True):
+        metric = proposal.metric
+        if verdicts:
+            rows = [(j.pod.name, j.verdict, "" if j.used is None else amount(metric, j.used), j.text) for j in verdicts]
+            sections.append(Section(f"Pods, for {metric.key}", columns=("POD", "VERDICT", ">USE", "WHY"), rows=rows))
+        sections.append(Section(title(metric), arithmetic(proposal)))
+    conditions = ", ".join(f"{kind}={reason}" for kind, reason in outcome.conditions.items())
+    sections.append(Section(f"Result at {format_time(now)}", [*limits(hpa, outcome, now), f"conditions: {conditions}"]))
+    if warnings:
+        sections.append(Section("Warnings", [f"{warning}." for warning in warnings]))
+    facts = {
+        "hpa": hpa.key,
+        "target": hpa.target,
+        **_counts(outcome),
+        "reason": cause(hpa, outcome),
+        "pods": [_pod(j) for j in pods[leading_metric(hpa)]] if pods else [],
+        "metrics": [
+            {
+                "metric": title(p.metric),
+                "replicas": p.replicas,
+                "steps": arithmetic(p),
+                "pods": list(map(_pod, verdicts)),
+            }
+            for p, verdicts in zip(outcome.proposals, pods, strict=True)
+        ],
+        "limits": limits(hpa, outcome, now),
+        "warnings": warnings,
+    }
+    return Explanation(summary(hpa, outcome), sections, facts)
+
+
+def _counts(outcome: HpaEvaluated) -> dict[str, object]:
+    return {
+        "currentReplicas": outcome.current,
+        "desiredReplicas": outcome.desired,
+        "recommendation": outcome.recommendation,
+        "conditions": outcome.conditions,
+    }
+
+
+def _pod(judgement: Judged) -> dict[str, object]:
+    reason = judgement.reason
+    return {
+        "pod": judgement.pod.key,
+        "verdict": judgement.verdict,
+        "reason": judgement.text,
+        "rule": judgement.rule,
+        "setting": reason.setting or None,
+        "changesAt": reason.changes_at and format_time(reason.changes_at),
+    }
+
+
+_Past = tuple[datetime, Hpa, HpaEvaluated]
+
+
+def _past(events: Sequence[AnyEvent], hpa: Hpa | None) -> Iterator[_Past]:
+    """Each outcome with the HPA as it then was, or as it is now if its event has been trimmed from the log."""
+    for event in events:
+        if isinstance(event.data, Hpa):
+            hpa = event.data
+        elif isinstance(event.data, HpaEvaluated) and hpa is not None:
+            yield event.time, hpa, event.data
+
+
+def _history(past: Sequence[_Past], now: datetime) -> Iterator[Section]:
+    if scalings := [entry for entry in past if entry[2].desired != entry[2].current]:
+        time, hpa, outcome = scalings[-1]
+        lines = [f"{proposal.metric.key}: {line}" for proposal in outcome.proposals for line in arithmetic(proposal)]
+        heading = f"Last {'advice' if outcome.advice else 'scaling'}, at {clock(time, now)}"
+        yield Section(heading, [summary(hpa, outcome), *lines, *limits(hpa, outcome, now)])
+    if past:
+        rows = [
+            (clock(time, now), str(outcome.current), str(outcome.desired), cause(hpa, outcome))
+            for time, hpa, outcome in past[-_RECENT_CHANGES:]
+        ]
+        yield Section("When the outcome changed", columns=("TIME", ">REPLICAS", ">DESIRED", "WHY"), rows=rows)

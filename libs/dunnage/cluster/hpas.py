@@ -1,8 +1,12 @@
-"""An HPA's target and pods."""
+"""An HPA's target and pods, and its share of a list of PodMetrics."""
+
+from collections.abc import Iterable
 
 from dunnage.cluster.view import Cluster
+from dunnage.schema.events import Payload
 from dunnage.schema.hpa import Hpa
 from dunnage.schema.pods import Pod
+from dunnage.schema.samples import HpaSampled, PodMetrics, Readings
 from dunnage.schema.workloads import Deployment, ReplicaSet, StatefulSet, Workload
 
 
@@ -16,3 +20,20 @@ def pods_of(cluster: Cluster, target: Workload) -> list[Pod]:
     """By name. The selector alone decides: an HPA pays no heed to who owns a pod."""
     groups = cluster.pods.select(target.namespace, target.selector)
     return sorted((pod for group in groups for pod in group.pods.values()), key=lambda pod: pod.name)
+
+
+def samples_from(cluster: Cluster, payloads: Iterable[Payload]) -> list[HpaSampled]:
+    """One for each HPA that reads any of these PodMetrics, with only what it reads."""
+    listed = {each.key: each for each in payloads if isinstance(each, PodMetrics)}
+    namespaces = {each.namespace for each in listed.values()}
+    samples = []
+    for hpa in cluster.all(Hpa).values():
+        if hpa.namespace in namespaces and (target := target_of(cluster, hpa)):
+            own = [listed[pod.key] for pod in pods_of(cluster, target) if pod.key in listed]
+            readings = Readings()
+            for metric in hpa.metrics:
+                if own and metric.is_resource:
+                    readings.add_resource(metric, own)
+            if readings.per_pod:
+                samples.append(readings.pack(hpa.key))
+    return samples

@@ -133,6 +133,7 @@ class Pod(Namespaced, frozen=True):
     ready: Condition | None = None
     deleting: datetime | None = None  # when its grace period ends
     volumes: tuple[str, ...] = ()  # names of PersistentVolumeClaims, ephemeral ones included
+    revision: str = ""  # of the template that it was made from, in the simulator alone
 
     @property
     def finished(self) -> bool:

@@ -1,8 +1,43 @@
-"""Scenarios, and the facts by which the simulator tells the simulated cloud how to behave."""
+"""Scenarios, and the events by which the simulator keeps its place in one and tells the cloud how to behave."""
 
 from datetime import datetime, timedelta
 
-from dunnage.schema.events import Object, Payload
+from dunnage.schema import nodes, pools, samples, storage, workloads
+from dunnage.schema.events import Object, ObjectDeleted, Payload, Record
+from dunnage.schema.hpa import Hpa
+from dunnage.schema.pods import Pod
+
+READY = "Ready"
+# How long a simulation goes on after its last step, if no duration is given.
+SETTLING_TIME = timedelta(minutes=30)
+
+# What a step may apply.
+Applicable = (
+    Pod
+    | Hpa
+    | nodes.Node
+    | nodes.NodeClaim
+    | pools.NodePool
+    | pools.EC2NodeClass
+    | pools.NodeOverlay
+    | samples.PodMetrics
+    | samples.CustomMetric
+    | samples.ExternalMetric
+    | storage.StorageClass
+    | storage.PersistentVolume
+    | storage.PersistentVolumeClaim
+    | storage.CSINode
+    | workloads.Deployment
+    | workloads.ReplicaSet
+    | workloads.StatefulSet
+    | workloads.Job
+    | workloads.DaemonSet
+    | workloads.Namespace
+    | workloads.LimitRange
+    | workloads.PodDisruptionBudget
+    | workloads.PodTemplate
+    | workloads.CapacityBuffer
+)
 
 
 class CloudConfigured(Payload, frozen=True):
@@ -25,5 +60,87 @@ class OutageStarted(Payload, frozen=True):
     code: str = "InsufficientInstanceCapacity"
 
 
+class JoinsBlocked(Payload, frozen=True):
+    """Instances launched from now until then run, and never become nodes. An empty filter matches everything."""
+
+    TYPE = "joins.blocked"
+
+    node_pools: tuple[str, ...] = ()
+    instance_types: tuple[str, ...] = ()  # shell globs
+    zones: tuple[str, ...] = ()
+    capacity_types: tuple[str, ...] = ()
+    until: datetime | None = None
+
+
+class NodeFailed(Payload, frozen=True):
+    """One of a node's conditions turns unhealthy. If it is Ready, its kubelet has fallen silent."""
+
+    TYPE = "node.failed"
+
+    node: str
+    condition: str = READY
+    until: datetime | None = None
+
+    @property
+    def subject(self) -> str:
+        return f"node/{self.node}"
+
+
+class Victims(Record, frozen=True):
+    """Up to `count` nodes, drawn by the scenario's seed from those that match. An empty filter matches everything."""
+
+    count: int = 1
+    node: str = ""
+    node_pool: str = ""
+    instance_type: str = ""  # a shell glob
+    zone: str = ""
+    capacity_type: str = ""
+
+
+class Step(Record, frozen=True):
+    """One action. A step of the manifest that has several becomes one of these for each."""
+
+    at: timedelta
+    apply: tuple[Applicable, ...] = ()
+    scale: workloads.WorkloadScaled | None = None
+    delete: ObjectDeleted | None = None
+    load: samples.LoadSet | None = None
+    outage: OutageStarted | None = None
+    never_join: JoinsBlocked | None = None
+    interrupt: Victims | None = None
+    fail: Victims | None = None
+    condition: str = READY  # that fails
+    lasts: timedelta | None = None  # of an outage, a block or a failure; None: to the scenario's end
+
+
 class Scenario(Object, frozen=True):
-    pass
+    """It starts when it is logged, and again if it is logged again."""
+
+    duration: timedelta
+    seed: int = 0
+    settings: dict[str, str] = {}
+    cloud: CloudConfigured | None = None  # None leaves the cloud as it is
+    steps: tuple[Step, ...] = ()  # in order of time
+
+
+class ScenarioAdvanced(Payload, frozen=True):
+    TYPE = "scenario.advanced"
+
+    scenario: str
+    steps: int  # how many have been taken
+
+    @property
+    def subject(self) -> str:
+        return f"scenario/{self.scenario}"
+
+
+class ScenarioEnded(Payload, frozen=True):
+    """Its duration has passed. Without it, a log that ends in a quiet spell would not tell how long it ran."""
+
+    TYPE = "scenario.ended"
+
+    scenario: str
+
+    @property
+    def subject(self) -> str:
+        return f"scenario/{self.scenario}"

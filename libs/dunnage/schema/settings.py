@@ -19,6 +19,8 @@ GATE_DEFAULTS = {
     "StaticCapacity": False,
     "CapacityBuffer": False,
 }
+# They say what the services are connected to, and whether they may act on it. No Scenario or what-if changes them.
+CONNECTIONS = ("CLUSTER_NAME", "CLUSTER_PROVIDER", "CLOUD_PROVIDER", "MODE")
 # Go's strconv.ParseBool, in lower case.
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 

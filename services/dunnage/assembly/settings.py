@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 
+from dunnage.assembly.version import code_version
+from dunnage.eventlog.settings import BusSettings
 from dunnage.kube.settings import KubeSettings
-from dunnage.schema.settings import Settings, SettingsGroup
+from dunnage.launcher.ec2.settings import Ec2Settings
+from dunnage.runtime.settings import ProcessSettings
+from dunnage.schema.settings import CONNECTIONS, Settings, SettingsGroup
 from dunnage.schema.system import ServiceStarted
 
-GROUPS: tuple[type[SettingsGroup], ...] = (Settings, KubeSettings)
+GROUPS: tuple[type[SettingsGroup], ...] = (Settings, BusSettings, ProcessSettings, KubeSettings, Ec2Settings)
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,13 @@ class Given:
     def settings(self) -> Settings:
         return Settings.parse(self.values)
 
+    @property
+    def deciding(self) -> dict[str, str]:
+        """Those that were given and shape decisions."""
+        names = Settings.texts({}).keys() - CONNECTIONS
+        return {name: value for name, value in self.values.items() if value and name in names}
+
     def started(self, service: str) -> ServiceStarted:
         """Only the deciding settings: addresses and credentials stay out of the log."""
         texts = Settings.texts(self.values)
-        return ServiceStarted(service, version("dunnage"), texts, tuple(n for n in self.pinned if n in texts))
+        return ServiceStarted(service, code_version(), texts, tuple(n for n in self.pinned if n in texts))

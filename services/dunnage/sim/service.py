@@ -1,5 +1,71 @@
-from dunnage.runtime.service import Service, Stateless
+"""The `sim` service: the parts of a cluster, asked in turn."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from dunnage.cluster.view import Cluster
+from dunnage.runtime.service import Service
+from dunnage.schema.events import AnyEvent, Output
+from dunnage.schema.scenario import ScenarioAdvanced, ScenarioEnded
+from dunnage.sim.binding import Binding
+from dunnage.sim.daemons import DaemonSets
+from dunnage.sim.evictions import Evictions
+from dunnage.sim.garbage import GarbageCollector
+from dunnage.sim.health import NodeHealth
+from dunnage.sim.kubelets import Kubelets
+from dunnage.sim.nodes import Nodes
+from dunnage.sim.part import Part
+from dunnage.sim.script import Script
+from dunnage.sim.state import SimState
+from dunnage.sim.volumes import Volumes
+from dunnage.sim.workloads import Workloads
+
+# A part decides only once those before it have nothing to do. So daemons take their room before other pods are bound,
+# and no two parts act on one pod in one decision.
+PARTS: tuple[type[Part], ...] = (
+    Script,
+    Nodes,
+    NodeHealth,
+    GarbageCollector,
+    Volumes,
+    Kubelets,
+    Evictions,
+    DaemonSets,
+    Workloads,
+    Binding,
+)
 
 
-class Simulator(Service[Stateless]):
+class Simulator(Service[SimState]):
     name = "sim"
+    state_type = SimState
+
+    def __init__(self, cluster: Cluster, state: SimState | None = None) -> None:
+        super().__init__(cluster, state)
+        self._parts = [part(cluster, self.state) for part in PARTS]
+
+    def apply(self, event: AnyEvent) -> None:
+        for part in self._parts:
+            part.apply(event)
+        self.state.metrics.apply(event)
+
+    def decide(self, now: datetime) -> Sequence[Output]:
+        if self.cluster.real:  # started on a real cluster's log by mistake, it would write fiction into it
+            return ()
+        for part in self._parts:
+            if outputs := part.decide(now):
+                return outputs
+        return self.state.metrics.decide(self.cluster, now)
+
+    def next_deadline(self, now: datetime) -> datetime | None:
+        if self.cluster.real:
+            return None
+        deadlines = [part.next_deadline(now) for part in self._parts]
+        return min(filter(None, (*deadlines, self.state.metrics.next_deadline(self.cluster))), default=None)
+
+    def notes(self, event: AnyEvent) -> str | None:
+        if isinstance(event.data, ScenarioAdvanced) and not event.data.steps:
+            return f"scenario {event.data.scenario} has started"
+        if isinstance(event.data, ScenarioEnded):
+            return f"scenario {event.data.scenario} has ended"
+        return None

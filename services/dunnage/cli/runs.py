@@ -1,0 +1,80 @@
+"""What `simulate`, `whatif` and `demo` share: progress, tables, and the files that they write."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from dunnage.cli.output import console, table
+from dunnage.schema.errors import InputError
+from dunnage.simulation.figures import Runs, Sheet
+from dunnage.simulation.run import OnProgress
+from dunnage.simulation.story import Line
+
+ReportFile = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE.html", help="Write a self-contained page, with charts.")
+]
+
+_ROWS_SHOWN = 25
+_STYLES = {"asked": "cyan", "trouble": "red", "action": "", "good": "green"}
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str], OnProgress]]:
+    """Yields a function that starts a bar with a title. Only a terminal shows any."""
+    err = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False) as bars:
+
+        def start(title: str) -> OnProgress:
+            task = bars.add_task(title, total=1)
+            return lambda done: bars.update(task, completed=done)
+
+        yield start
+
+
+def print_sheets(out: Console, sheets: Iterable[Sheet]) -> None:
+    for title, columns, rows in sheets:
+        if rows:
+            out.print(Text(f"\n{title}", "bold"))
+            out.print(table(columns, rows[:_ROWS_SHOWN]))
+        if len(rows) > _ROWS_SHOWN:
+            out.print(f"and {len(rows) - _ROWS_SHOWN:,} more; -o json and --report have all")
+
+
+def story_line(line: Line, start: datetime) -> Text:
+    minutes, seconds = divmod(int((line.time - start).total_seconds()), 60)
+    return Text.assemble((f"{minutes // 60}:{minutes % 60:02}:{seconds:02}  ", "dim"), (line.text, _STYLES[line.tone]))
+
+
+def check_writable(option: str, path: Path | None, reading: Iterable[str | Path] = ()) -> None:
+    """Before the run rather than after it."""
+    if path is None:
+        return
+    if path.is_dir():
+        cause = "it is a folder"
+    elif not path.parent.is_dir():
+        cause = "there is no such folder"
+    elif not os.access(path if path.exists() else path.parent, os.W_OK):
+        cause = "permission denied"
+    elif any(path.resolve() == Path(other).resolve() for other in reading):
+        cause = "this command also uses that file for something else"
+    else:
+        return
+    raise InputError(f"{option} {path}: cannot write it: {cause}")
+
+
+def write_report(path: Path, title: str, sentences: Sequence[str], runs: Runs, sheets: Sequence[Sheet]) -> None:
+    from dunnage.simulation.report import page  # matplotlib takes most of a second to load
+
+    try:
+        path.write_text(page(title, sentences, runs, sheets), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--report {path}: cannot write it: {error.strerror}") from None

@@ -1,0 +1,103 @@
+"""`dunnage whatif`"""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated
+
+import typer
+
+from dunnage.assembly.settings import Given
+from dunnage.catalog.load import load_catalog
+from dunnage.cli.history import open_history
+from dunnage.cli.options import Format, LogFile, OutputFormat, Sets, given_settings
+from dunnage.cli.output import console, print_json, warn
+from dunnage.cli.runs import ReportFile, check_writable, print_sheets, progress_bars, write_report
+from dunnage.manifests.fields import parse_time
+from dunnage.manifests.load import load
+from dunnage.schema.errors import InputError
+from dunnage.schema.events import Object
+from dunnage.schema.settings import CONNECTIONS, Settings
+from dunnage.schema.units import parse_duration
+from dunnage.whatif.comparison import compare
+from dunnage.whatif.recording import Moment, read_recording
+from dunnage.whatif.rerun import Changes
+
+MOST_SWEPT = 32
+
+_WHEN = "A time, like 2026-01-05T09:00:00Z, or how long after the log's start, like 9h."
+
+
+def whatif(
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="PATH", help="NodePools, or other objects, to change or add."),
+    ] = None,
+    sets: Sets = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option("--sweep", metavar="NAME=A,B,C", help="A run for each value. Repeat it for every combination."),
+    ] = None,
+    since: Annotated[str | None, typer.Option("--since", "--from", metavar="TIME", help=_WHEN)] = None,
+    until: Annotated[str | None, typer.Option("--until", "--to", metavar="TIME", help="The window's end.")] = None,
+    log: LogFile = None,
+    report: ReportFile = None,
+    output: OutputFormat = Format.TEXT,
+) -> None:
+    """Run a recording's demand again under other settings or pools, and compare.
+
+    Example: dunnage whatif --log run.jsonl --sweep UTILIZATION_THRESHOLD=30,50,70 --report whatif.html
+    """
+    given, swept = given_settings(sets), _combinations(sweep or ())
+    window = _moment("--since", since), _moment("--until", until)
+    check_writable("--report", report, [*(files or ()), *filter(None, [log])])
+    payloads, warnings = load(files) if files else ([], [])
+    objects = {payload.subject: payload for payload in payloads if isinstance(payload, Object)}
+    if files and not objects:
+        raise InputError(f"{', '.join(files)}: holds no object that would change anything")
+    changes = Changes(Given(given.deciding, tuple(name for name in given.pinned if name in given.deciding)), objects)
+
+    with progress_bars() as bar:
+        with open_history(log, given) as history:
+            recording = read_recording(history.replica(), history.events(), *window, load_catalog())
+        comparison = compare(recording, changes, swept, bar)
+    warnings += comparison.warnings()
+    for warning in warnings:
+        warn(warning)
+
+    if output == Format.JSON:
+        print_json(comparison.document() | {"warnings": warnings})
+    else:
+        console().print("\n".join(comparison.sentences()), soft_wrap=True)
+        print_sheets(console(), comparison.sheets())
+    if report is not None:
+        sentences = comparison.sentences() + [f"Warning: {warning}" for warning in warnings]
+        write_report(report, "What if", sentences, comparison.runs, comparison.sheets())
+
+
+def _combinations(sweeps: Sequence[str]) -> list[dict[str, str]]:
+    values: dict[str, list[str]] = {}
+    for sweep in sweeps:
+        name, _, listed = sweep.partition("=")
+        values[name] = list(dict.fromkeys([*values.get(name, ()), *map(str.strip, listed.split(","))]))
+        if not all(values[name]):
+            raise InputError(f"--sweep {sweep!r}: write it as NAME=A,B,C")
+        if (count := math.prod(map(len, values.values()))) > MOST_SWEPT:
+            raise InputError(f"--sweep {name}: makes {count:,} runs; the limit is {MOST_SWEPT}")
+        for value in values[name]:
+            try:
+                given_settings([f"{name}={value}"])
+            except InputError as error:
+                raise InputError(f"--sweep {str(error).removeprefix('--set ')}") from None
+        if name in CONNECTIONS or name not in Settings.texts({}):
+            raise InputError(f"--sweep {name}: this setting shapes no decision, so every run would be the same")
+    return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())] if values else []
+
+
+def _moment(option: str, text: str | None) -> Moment | None:
+    if text is None:
+        return None
+    try:
+        return parse_time(text) if "-" in text[1:] else parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{option} is {text!r}: {error}") from None

@@ -1,0 +1,60 @@
+"""The life of a pod once it is bound: it starts, becomes ready, may finish, and goes when its grace period ends."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from dunnage.schema.events import AnyEvent, ObjectDeleted, Output, Payload
+from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.pods import Condition, Pod, PodChanged, Simulated
+from dunnage.sim.part import Reconciler
+
+_PLAIN = Simulated()
+
+
+def terminate(pod: Pod, now: datetime, grace_seconds: int | None = None) -> Payload:
+    """Deletes a pod as the API server does. A simulated pod uses all of its grace period."""
+    grace = pod.shape.grace_seconds if grace_seconds is None else grace_seconds
+    if not pod.node or pod.finished or grace <= 0:
+        return ObjectDeleted(Pod.KIND, pod.key)
+    return PodChanged(pod.key, deleting=now + timedelta(seconds=grace))
+
+
+class Kubelets(Reconciler):
+    def keys(self) -> Iterable[str]:
+        return self.cluster.pods.by_key
+
+    def apply(self, event: AnyEvent) -> None:
+        for _, pod in self.cluster.last.pods:
+            if pod is not None and (pod.node or not pod.active):
+                self.agenda.add(pod.key)
+        match event.data:
+            case Node(name=name) | NodeChanged(node=name, ready=True) if name in self.cluster.pods.by_node:
+                self.agenda.update(self.cluster.pods.by_node[name].pods)
+
+    def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
+        pod = self.cluster.pods.by_key.get(key)
+        if pod is None:
+            return ()
+        simulated = pod.shape.simulated or _PLAIN
+        if pod.finished:
+            # Those that we ran are cleared away, or a week of Jobs would fill the cluster.
+            return [ObjectDeleted(Pod.KIND, key)] if simulated.run_for is not None else ()
+        node = self.cluster.all(Node).get(pod.node)
+        if node is not None and not node.ready:
+            return ()
+        if pod.deleting is not None:
+            return [ObjectDeleted(Pod.KIND, key)] if self.reached(key, pod.deleting, now) else ()
+        return () if node is None else self._run(key, pod, simulated, now)
+
+    def _run(self, key: str, pod: Pod, simulated: Simulated, now: datetime) -> Sequence[Output]:
+        if pod.phase == "Pending":
+            ready = Condition("False" if simulated.ready_after else "True", now)
+            return [PodChanged(key, "Running", now, ready)]
+        started = pod.started or pod.created or now
+        if simulated.run_for is not None and self.reached(key, started + simulated.run_for, now):
+            return [PodChanged(key, "Succeeded", ready=Condition("False", now))]
+        # A pod that the input shows as unready stays so, unless it says how long it takes.
+        if pod.is_ready or (pod.ready is not None and simulated.ready_after is None):
+            return ()
+        ready_at = started + (simulated.ready_after or timedelta())
+        return [PodChanged(key, ready=Condition("True", ready_at))] if self.reached(key, ready_at, now) else ()

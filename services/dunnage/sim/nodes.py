@@ -1,0 +1,91 @@
+"""Turns instances into nodes, keeps our taints on them as the actuator would, and removes those that have ended."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+
+from dunnage.cluster.host import DISRUPTED, STEERING, Host
+from dunnage.cluster.state import Claim, Phase
+from dunnage.schema import labels
+from dunnage.schema.events import AnyEvent, ObjectDeleted, Output
+from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.provisioning import LaunchSucceeded
+from dunnage.schema.scenario import CloudConfigured, JoinsBlocked
+from dunnage.sim.part import Reconciler
+
+# How long the agents that a pool's startup taints wait for take to lift them.
+STARTUP_TAINTS_LAST = timedelta(seconds=10)
+
+
+class Nodes(Reconciler):
+    _revision = 0  # of the fleet, when its changes were last put on the agenda
+
+    def keys(self) -> Iterable[str]:
+        return self.cluster.state.claims
+
+    def apply(self, event: AnyEvent) -> None:
+        state, data = self.state, event.data
+        if isinstance(data, JoinsBlocked):
+            state.join_blocks = [*(block for block in state.join_blocks if _lasts(block, event.time)), data]
+        elif isinstance(data, CloudConfigured):
+            self.agenda.update(self.keys())
+        elif (claim := self.cluster.last.claim) is None or self.cluster.last.void:
+            return
+        elif claim.name not in self.cluster.state.claims:
+            state.never_joining.pop(claim.name, None)
+        elif isinstance(data, LaunchSucceeded) and any(_blocks(b, data, event.time) for b in state.join_blocks):
+            state.never_joining[claim.name] = None
+
+    def decide(self, now: datetime) -> Sequence[Output]:
+        fleet = self.cluster.fleet
+        if fleet.revision != self._revision:
+            self.agenda.update(fleet.changed_since(self._revision))
+            self._revision = fleet.revision
+        return super().decide(now)
+
+    def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
+        host = self.cluster.fleet.hosts.get(key)
+        if host is None or (claim := host.claim) is None:
+            return ()
+        if claim.phase == Phase.TERMINATED:
+            return [ObjectDeleted(Node.KIND, host.node.name)] if host.node else ()
+        if host.node is not None:
+            return self._taints(host, claim, host.node, now)
+        if claim.phase != Phase.LAUNCHED or claim.launched is None or key in self.state.never_joining:
+            return ()
+        booted = self.reached(key, claim.launched + self.cluster.state.cloud.boot_time, now)
+        return [_node(host, claim, now)] if booted else ()
+
+    def _taints(self, host: Host, claim: Claim, node: Node, now: datetime) -> Sequence[Output]:
+        lifted = [taint for taint in (STEERING, DISRUPTED) if taint not in host.wanted_taints]
+        if claim.startup_taints and node.created and self.reached(host.name, node.created + STARTUP_TAINTS_LAST, now):
+            lifted += claim.startup_taints
+        taints = tuple(taint for taint in node.taints if taint not in lifted)
+        taints += tuple(taint for taint in host.wanted_taints if taint not in taints)
+        return [NodeChanged(node.name, taints=taints)] if taints != node.taints else ()
+
+
+def _node(host: Host, claim: Claim, now: datetime) -> Node:
+    return Node(
+        claim.name,
+        claim.machine.labels | {labels.HOSTNAME: claim.name, labels.CLAIM: claim.name},
+        claim.machine.allocatable,
+        claim.machine.capacity,
+        taints=tuple(dict.fromkeys(claim.taints + claim.startup_taints + host.wanted_taints)),
+        provider_id=claim.provider_id,
+        created=now,
+    )
+
+
+def _lasts(block: JoinsBlocked, now: datetime) -> bool:
+    return block.until is None or now < block.until
+
+
+def _blocks(block: JoinsBlocked, launch: LaunchSucceeded, now: datetime) -> bool:
+    return (
+        _lasts(block, now)
+        and (not block.node_pools or launch.node_pool in block.node_pools)
+        and (not block.zones or launch.zone in block.zones)
+        and (not block.capacity_types or launch.capacity_type in block.capacity_types)
+        and any(fnmatchcase(launch.instance_type, glob) for glob in block.instance_types or ("*",))
+    )

@@ -1,0 +1,78 @@
+"""How many pods each kind of workload adds, and which it removes. Pure arithmetic, after kube-controller-manager."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dunnage.schema.pods import Pod
+from dunnage.schema.workloads import Deployment, Job, StatefulSet
+
+
+class Change(NamedTuple):
+    add: int = 0
+    remove: Sequence[Pod] = ()
+
+
+def resize(wanted: int, active: Sequence[Pod]) -> Change:
+    if len(active) <= wanted:
+        return Change(add=wanted - len(active))
+    return Change(remove=_least_missed_first(active)[: len(active) - wanted])
+
+
+def of_job(job: Job, pods: Sequence[Pod], succeeded: int) -> Change:
+    active = [pod for pod in pods if pod.active]
+    if job.completions is not None:
+        return resize(max(0, min(job.replicas, job.completions - succeeded)), active)
+    # A work queue: once any pod has succeeded, no more are started.
+    return resize(min(job.replicas, len(active)) if succeeded else job.replicas, active)
+
+
+def of_deployment(deployment: Deployment, pods: Sequence[Pod]) -> Change:
+    wanted = deployment.replicas
+    new = [pod for pod in pods if pod.active and pod.revision == deployment.revision]
+    outdated = [pod for pod in pods if not pod.finished and pod.revision != deployment.revision]
+    old = [pod for pod in outdated if pod.active]
+    if deployment.recreate and outdated:
+        return Change(remove=old)
+    if not old or len(new) > wanted:
+        return resize(wanted, new)
+    surge = _share(deployment.max_surge, wanted, round_up=True)
+    unavailable = min(_share(deployment.max_unavailable, wanted, round_up=False), wanted) or int(not surge)
+    add = max(0, min(wanted - len(new), wanted + surge - len(new) - len(old)))
+    # Unready pods go first and cost nothing, so this many may go before too few are ready.
+    spare = len(old) + sum(pod.is_ready for pod in new) - (wanted - unavailable)
+    return Change(add, _least_missed_first(old)[: max(0, spare)])
+
+
+def of_stateful_set(stateful_set: StatefulSet, pods: Sequence[Pod]) -> Change:
+    """A pod's place is free only once it is gone. Updates go one at a time, from the last."""
+    kept = [pod for pod in pods if ordinal(pod) < stateful_set.replicas]
+    surplus = [pod for pod in pods if pod.deleting is None and (pod.finished or ordinal(pod) >= stateful_set.replicas)]
+    if surplus or len(kept) < stateful_set.replicas:
+        return Change(max(0, stateful_set.replicas - len(kept)), surplus)
+    outdated = [pod for pod in kept if pod.revision != stateful_set.revision]
+    updating = any(not pod.active or (pod.revision == stateful_set.revision and not pod.is_ready) for pod in kept)
+    return Change(remove=[max(outdated, key=ordinal)]) if outdated and not updating else Change()
+
+
+def ordinal(pod: Pod) -> int:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0
+
+
+def _least_missed_first(pods: Sequence[Pod]) -> list[Pod]:
+    """A ReplicaSet's order: unbound, not running, unready, cheap to delete, on a crowded node, young."""
+    crowd = Counter(pod.node for pod in pods)
+
+    def rank(pod: Pod) -> tuple[bool, bool, bool, int, int, float, int, str]:
+        born = pod.created.timestamp() if pod.created else 0
+        state = bool(pod.node), pod.phase == "Running", pod.is_ready
+        return *state, pod.shape.deletion_cost, -crowd[pod.node], -born, -ordinal(pod), pod.name
+
+    return sorted(pods, key=rank)
+
+
+def _share(count_or_percent: str, total: int, *, round_up: bool) -> int:
+    if not count_or_percent.endswith("%"):
+        return int(count_or_percent)
+    return (int(count_or_percent[:-1]) * total + (99 if round_up else 0)) // 100

@@ -1,0 +1,122 @@
+"""Takes each Scenario's steps as their time comes."""
+
+import random
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.state import Phase
+from dunnage.manifests.expand import admit
+from dunnage.schema import labels
+from dunnage.schema.events import AnyEvent, Demand, ObjectDeleted, Output, Payload
+from dunnage.schema.nodes import Node, NodeClaim
+from dunnage.schema.provisioning import InstanceNotice
+from dunnage.schema.scenario import NodeFailed, Scenario, ScenarioAdvanced, ScenarioEnded, Step, Victims
+from dunnage.schema.system import SettingsOverridden
+from dunnage.schema.workloads import LimitRange
+from dunnage.sim.part import Reconciler
+from dunnage.sim.state import Progress
+
+SPOT_NOTICE = timedelta(minutes=2)
+
+
+class Script(Reconciler):
+    def keys(self) -> Iterable[str]:
+        return self.state.scenarios
+
+    def apply(self, event: AnyEvent) -> None:
+        match event.data:
+            case Scenario(name=name):
+                self.state.scenarios[name] = Progress(event.time)
+                self.agenda.add(name)
+            case ScenarioAdvanced(scenario=name, steps=steps) if name in self.state.scenarios:
+                progress = self.state.scenarios[name]
+                # Anything but its start, just after it was logged again, belongs to the run that this one replaced.
+                if progress.steps is not None or not steps:
+                    progress.steps = steps
+                self.agenda.add(name)
+            case ScenarioEnded(scenario=name) if name in self.state.scenarios:
+                if self.state.scenarios[name].steps is not None:
+                    del self.state.scenarios[name]
+            case ObjectDeleted(kind=Scenario.KIND, key=name):
+                self.state.scenarios.pop(name, None)
+
+    def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
+        progress, scenario = self.state.scenarios.get(key), self.cluster.all(Scenario).get(key)
+        if progress is None or scenario is None:
+            return ()
+        if progress.steps is None:
+            return [*map(Demand, self._setting(scenario)), ScenarioAdvanced(key, 0)]
+        if progress.steps >= len(scenario.steps):
+            return [ScenarioEnded(key)] if self.reached(key, progress.started + scenario.duration, now) else ()
+        actions: list[Payload] = []
+        taken = progress.steps
+        while taken < len(scenario.steps) and self.reached(key, progress.started + scenario.steps[taken].at, now):
+            step = scenario.steps[taken]
+            if actions and (step.apply or step.delete or step.interrupt or step.fail):
+                break  # it looks at the cluster, which the steps before it have yet to change
+            end = progress.started + (scenario.duration if step.lasts is None else step.at + step.lasts)
+            actions += self._actions(step, end, seed=f"{scenario.seed}/{taken}", now=now)
+            taken += 1
+        return [*map(Demand, actions), ScenarioAdvanced(key, taken)] if taken > progress.steps else ()
+
+    def _setting(self, scenario: Scenario) -> list[Payload]:
+        settings: dict[str, str] = {}
+        for each in (*self.cluster.all(Scenario).values(), scenario):
+            settings |= each.settings
+        changes: list[Payload] = [SettingsOverridden(settings)] if settings != self.cluster.state.overrides else []
+        return changes + ([] if scenario.cloud is None else [scenario.cloud])
+
+    def _actions(self, step: Step, end: datetime, seed: str, now: datetime) -> Sequence[Payload]:
+        if step.delete:
+            return [self._deletion(step.delete, now)]
+        if trouble := step.outage or step.never_join:
+            return [replace(trouble, until=end)]
+        if step.interrupt:
+            hosts = _draw(step.interrupt, filter(_interruptible, self._hosts()), seed)
+            return [_notice(host) for host in hosts]
+        if step.fail:
+            healthy = (h for h in self._hosts() if h.node and step.condition not in h.node.faults)
+            until = None if step.lasts is None else end
+            return [NodeFailed(host.shown_name, step.condition, until) for host in _draw(step.fail, healthy, seed)]
+        return [*admit(step.apply, self.cluster.all(LimitRange).values()), *filter(None, (step.scale, step.load))]
+
+    def _hosts(self) -> list[Host]:
+        """Oldest first. Names differ between a recording and its what-if, and the draw should not."""
+        hosts, claims = self.cluster.fleet.hosts, self.cluster.state.claims
+        return [hosts[name] for name in (*claims, *sorted(hosts.keys() - claims.keys()))]
+
+    def _deletion(self, deletion: ObjectDeleted, now: datetime) -> Payload:
+        """Our finalizer holds a managed node until it is drained."""
+        host = self.cluster.fleet.find(deletion.key) if deletion.kind in (Node.KIND, NodeClaim.KIND) else None
+        if host is None or host.claim is None or host.node is None:
+            return deletion
+        return replace(host.node, deleting=host.node.deleting or now)
+
+
+def _interruptible(host: Host) -> bool:
+    return host.claim is not None and Phase.LAUNCHED <= host.claim.phase < Phase.TERMINATING and not host.claim.notice
+
+
+def _notice(host: Host) -> InstanceNotice:
+    spot = host.labels.get(labels.CAPACITY_TYPE) == labels.SPOT
+    return InstanceNotice(host.name, "SpotInterruption" if spot else "ScheduledChange", SPOT_NOTICE)
+
+
+def _draw(victims: Victims, hosts: Iterable[Host], seed: str) -> list[Host]:
+    matching = [host for host in hosts if _matches(victims, host)]
+    return random.Random(seed).sample(matching, min(victims.count, len(matching)))
+
+
+def _matches(victims: Victims, host: Host) -> bool:
+    has = host.labels
+    return (
+        victims.node in ("", host.name, host.shown_name)
+        and victims.node_pool in ("", host.pool)
+        and victims.zone in ("", has.get(labels.ZONE))
+        and victims.capacity_type in ("", has.get(labels.CAPACITY_TYPE, labels.ON_DEMAND))
+        and fnmatchcase(has.get(labels.INSTANCE_TYPE, ""), victims.instance_type or "*")
+    )

@@ -1,0 +1,28 @@
+"""What the simulator remembers beyond the cluster. It is stored in snapshots: add fields with defaults."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from dunnage.schema.pods import Pod
+from dunnage.schema.scenario import JoinsBlocked, NodeFailed
+from dunnage.sim.metrics import MetricsServer
+
+
+class Progress(Struct):
+    started: datetime
+    steps: int | None = None  # taken so far; None until its settings and its cloud are in force
+
+
+class SimState(Struct, omit_defaults=True):
+    scenarios: dict[str, Progress] = {}
+    metrics: MetricsServer = field(default_factory=MetricsServer)
+
+    join_blocks: list[JoinsBlocked] = []
+    never_joining: dict[str, None] = {}  # claims
+    failures: dict[str, list[NodeFailed]] = {}  # by node
+
+    succeeded: dict[str, int] = {}  # by Job
+    disowned: dict[str, None] = {}  # subjects of the pods and ReplicaSets whose workload was deleted
+    stranded: dict[str, None] = {}  # pods whose node was deleted
+    lost: dict[str, Pod] = {}  # pods that a controller which we do not model would make again

@@ -1,0 +1,78 @@
+"""Provisions a volume in one zone for each unbound claim: at once, or where its pod lands if its class waits."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from dunnage.schema import labels
+from dunnage.schema.events import AnyEvent, Output
+from dunnage.schema.machines import CatalogUpdated
+from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.selectors import equal_to, matches
+from dunnage.schema.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from dunnage.sim.part import Reconciler
+
+_REGIONAL_DRIVERS = ("efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com")  # mounted from any zone
+
+
+class Volumes(Reconciler):
+    """Its keys are the subjects of claims, and of the pods that use them."""
+
+    def keys(self) -> Iterable[str]:
+        users = (pod for pod in self.cluster.pods.by_key.values() if pod.volumes)
+        return [each.subject for each in (*self.cluster.all(PersistentVolumeClaim).values(), *users)]
+
+    def apply(self, event: AnyEvent) -> None:
+        data = event.data
+        if isinstance(data, StorageClass | CatalogUpdated) or isinstance(self.cluster.last.replaced, StorageClass):
+            self.agenda.update(self.keys())
+        elif isinstance(data, PersistentVolumeClaim) and not data.volume:
+            self.agenda.add(data.subject)
+        elif isinstance(data, Node | NodeChanged):
+            host = self.cluster.fleet.by_node.get(data.name if isinstance(data, Node) else data.node)
+            self.agenda.update(pod.subject for pod in (host.load.pods.values() if host else ()) if pod.volumes)
+        for _, pod in self.cluster.last.pods:
+            if pod is not None and pod.volumes and pod.node:
+                self.agenda.add(pod.subject)
+
+    def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
+        found = self.cluster.find(key)
+        if isinstance(found, PersistentVolumeClaim):
+            return self._at_once(found)
+        pod = self.cluster.pods.by_key.get(key.partition("/")[2]) if found else None
+        # Before it starts: that is when a real pod's volumes are made.
+        node = self.cluster.all(Node).get(pod.node) if pod and pod.phase == "Pending" else None
+        if pod is None or node is None or not node.ready:
+            return ()
+        claims = (self.cluster.all(PersistentVolumeClaim).get(f"{pod.namespace}/{name}") for name in pod.volumes)
+        unbound = (claim for claim in claims if claim is not None and not claim.volume)
+        return [output for claim in unbound for output in self._provision(claim, node.labels.get(labels.ZONE))]
+
+    def _at_once(self, claim: PersistentVolumeClaim) -> Sequence[Output]:
+        if not claim.volume and _volume_name(claim) in self.cluster.all(PersistentVolume):
+            return [replace(claim, volume=_volume_name(claim))]  # its manifest was applied again
+        storage_class = self._class_of(claim)
+        if claim.volume or storage_class is None or storage_class.waits_for_pod:
+            return ()
+        terms = storage_class.node_terms or ((),)
+        zones = [z for z in self.cluster.catalog.zones if any(matches(term, {labels.ZONE: z}) for term in terms)]
+        return self._provision(claim, zones[zlib.crc32(claim.key.encode()) % len(zones)]) if zones else ()
+
+    def _provision(self, claim: PersistentVolumeClaim, zone: str | None) -> Sequence[Output]:
+        storage_class = self._class_of(claim)
+        driver = storage_class.provisioner if storage_class else ""
+        terms = (equal_to({labels.ZONE: zone}),) if zone and driver not in _REGIONAL_DRIVERS else ()
+        volume = PersistentVolume(_volume_name(claim), driver, terms)
+        return [volume, replace(claim, volume=volume.name)]
+
+    def _class_of(self, claim: PersistentVolumeClaim) -> StorageClass | None:
+        classes = self.cluster.all(StorageClass)
+        if claim.storage_class is None:
+            return next((each for each in reversed([*classes.values()]) if each.default), None)
+        return classes.get(claim.storage_class)
+
+
+def _volume_name(claim: PersistentVolumeClaim) -> str:
+    return f"pvc-{claim.namespace}.{claim.name}"

@@ -1,0 +1,121 @@
+"""The controllers of Deployments, ReplicaSets, StatefulSets and Jobs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from dunnage.cluster.view import Cluster
+from dunnage.manifests.expand import claims_of, pod_of
+from dunnage.schema.events import AnyEvent, ObjectDeleted, Output, Payload
+from dunnage.schema.pods import Pod
+from dunnage.schema.selectors import matches
+from dunnage.schema.workloads import Deployment, Job, LimitRange, ReplicaSet, StatefulSet, Workload
+from dunnage.sim import rollouts
+from dunnage.sim.kubelets import terminate
+from dunnage.sim.part import Reconciler
+from dunnage.sim.state import SimState
+
+_KINDS = (Deployment, ReplicaSet, StatefulSet, Job)
+
+
+def new_uid(cluster: Cluster) -> str:
+    """Tells apart the pods that have had one name."""
+    return str(cluster.state.seq)
+
+
+def new_pods(cluster: Cluster, workload: Workload, names: Iterable[str], now: datetime) -> Iterator[Pod]:
+    limit_ranges = [each for each in cluster.all(LimitRange).values() if each.namespace == workload.namespace]
+    for name in names:
+        pod = pod_of(workload, name, limit_ranges)
+        yield replace(pod, uid=new_uid(cluster), created=now, revision=workload.revision)
+
+
+class Workloads(Reconciler):
+    """Its keys are the subjects of workloads."""
+
+    def __init__(self, cluster: Cluster, state: SimState) -> None:
+        super().__init__(cluster, state)
+        self._rolling: set[str] = set()  # those that wait on their pods' readiness
+
+    def keys(self) -> Iterable[str]:
+        return [workload.subject for workload in self._workloads()]
+
+    def apply(self, event: AnyEvent) -> None:
+        last, data = self.cluster.last, event.data
+        for old, new in last.pods:
+            self._pod_changed(old, new)
+        if isinstance(data, ObjectDeleted) and isinstance(last.replaced, Workload):
+            self.state.succeeded.pop(data.subject, None)
+            self.agenda.update(self.keys())  # others may adopt what it leaves
+        elif isinstance(changed := last.replaced or data, _KINDS):  # scaled, by whatever event, or applied
+            self.agenda.add(changed.subject)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and new is not None and old.owner == new.owner and old.shape is new.shape:
+            if old.active and new.phase == "Succeeded" and isinstance(self.cluster.find(new.owner), Job):
+                self.state.succeeded[new.owner] = self.state.succeeded.get(new.owner, 0) + 1
+            if (old.active, old.revision) == (new.active, new.revision) and new.owner not in self._rolling:
+                return
+        self.agenda.update(pod.owner for pod in (old, new) if pod is not None and pod.owner)
+        if new is not None and self._ownerless(new):
+            near = (workload for workload in self._workloads() if workload.namespace == new.namespace)
+            self.agenda.update(each.subject for each in near if matches(each.selector, new.shape.labels))
+        elif new is None and old is not None:
+            # A StatefulSet waits for a name to be free, whoever held it.
+            self.agenda.add(f"{StatefulSet.KIND}/{old.key.rpartition('-')[0]}")
+
+    def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
+        self._rolling.discard(key)
+        workload = self._controller(key)
+        if workload is None:
+            return ()
+        pods = list(self.cluster.pods.by_owner.get(key, {}).values())
+        if adopted := self._adoptions(workload, pods):
+            return adopted
+        if any(pod.revision != workload.revision for pod in pods):
+            self._rolling.add(key)
+        change = self._change(workload, pods)
+        outputs: list[Payload] = [terminate(pod, now) for pod in sorted(change.remove, key=lambda pod: pod.name)]
+        for pod in new_pods(self.cluster, workload, self._free_names(workload, change.add), now):
+            outputs += [claim for claim in claims_of(workload, pod.name) if self.cluster.find(claim.subject) is None]
+            outputs.append(pod)
+        return outputs
+
+    def _change(self, workload: Workload, pods: list[Pod]) -> rollouts.Change:
+        match workload:
+            case Deployment():
+                return rollouts.of_deployment(workload, pods)
+            case StatefulSet():
+                return rollouts.of_stateful_set(workload, pods)
+            case Job():
+                return rollouts.of_job(workload, pods, self.state.succeeded.get(workload.subject, 0))
+        return rollouts.resize(workload.replicas, [pod for pod in pods if pod.active])
+
+    def _adoptions(self, workload: Workload, own: list[Pod]) -> list[Pod]:
+        """Pods of the input that its selector matches count as its own, and as up to date."""
+        found = [pod for pod in own if workload.revision and not pod.revision]
+        for group in self.cluster.pods.select(workload.namespace, workload.selector):
+            found += [pod for pod in group.pods.values() if pod.owner != workload.subject and self._ownerless(pod)]
+        found.sort(key=lambda pod: pod.name)
+        return [replace(pod, owner=workload.subject, revision=workload.revision) for pod in found if pod.active]
+
+    def _free_names(self, workload: Workload, wanted: int) -> Iterator[str]:
+        indices = range(workload.replicas) if isinstance(workload, StatefulSet) else count()
+        names = (f"{workload.name}-{index}" for index in indices)
+        return islice(
+            (name for name in names if f"{workload.namespace}/{name}" not in self.cluster.pods.by_key), wanted
+        )
+
+    def _controller(self, subject: str) -> Workload | None:
+        """A ReplicaSet leaves its pods to the Deployment that owns it."""
+        workload = self.cluster.find(subject)
+        return workload if isinstance(workload, _KINDS) and self.cluster.find(workload.owner) is None else None
+
+    def _ownerless(self, pod: Pod) -> bool:
+        return not pod.tied_to_node and self._controller(pod.owner) is None
+
+    def _workloads(self) -> Iterator[Workload]:
+        for kind in _KINDS:
+            yield from self.cluster.all(kind).values()

@@ -1,0 +1,73 @@
+"""A run's figures as rows of text, the same in the terminal and in a report."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from dunnage.schema.units import format_dollars, format_duration
+from dunnage.simulation.tally import EVICTION, FAILED_LAUNCH, LAUNCH, Tally
+
+
+class Sheet(NamedTuple):
+    """A table. A column whose heading starts with `>` is aligned right."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Runs = Sequence[tuple[str, Tally]]  # each with its name
+
+
+def totals(runs: Runs) -> Sheet:
+    """Side by side. Where there are several, the cost of each is set against the first's."""
+    figures = [_figures(tally) for _, tally in runs]
+    rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
+    if len(runs) > 1 and (first := runs[0][1].cost):
+        rows.insert(1, [f"  against {runs[0][0]}", "", *(f"{tally.cost / first - 1:+.1%}" for _, tally in runs[1:])])
+    return Sheet("Totals", ["", *(f">{name}" for name, _ in runs)], rows)
+
+
+def evictions(runs: Runs) -> Sheet:
+    overall = sum((tally.evictions for _, tally in runs), Counter[str]())
+    workloads = sorted(overall, key=lambda workload: (-overall[workload], workload))
+    rows = [[workload, *(f"{tally.evictions[workload]:,}" for _, tally in runs)] for workload in workloads]
+    return Sheet("Evictions by workload", ["workload", *(f">{name}" for name, _ in runs)], rows)
+
+
+def fleet(tally: Tally, title: str = "Fleet at the end") -> Sheet:
+    """Like nodes share a row."""
+    nodes: Counter[tuple[str, str, str]] = Counter()
+    pods: Counter[tuple[str, str, str]] = Counter()
+    prices: Counter[tuple[str, str, str]] = Counter()
+    for node in tally.fleet:
+        kind = node.claim.pool, node.claim.machine.instance_type, node.claim.machine.capacity_type
+        nodes[kind] += 1
+        pods[kind] += len(node.pods)
+        prices[kind] += node.claim.machine.price
+    rows = [[*kind, f"{nodes[kind]:,}", f"{pods[kind]:,}", format_dollars(prices[kind])] for kind in sorted(nodes)]
+    return Sheet(title, ["pool", "type", "capacity", ">nodes", ">pods", ">per hour"], rows)
+
+
+def unschedulable(tally: Tally, title: str = "Unschedulable at the end") -> Sheet:
+    by_reason: dict[str, list[str]] = {}
+    for pod, reason in tally.unschedulable.items():
+        by_reason.setdefault(reason, []).append(pod)
+    rows = [[f"{len(pods):,}", pods[0], reason] for reason, pods in by_reason.items()]
+    return Sheet(title, [">pods", "such as", "why"], rows)
+
+
+def _figures(tally: Tally) -> dict[str, str]:
+    last = tally.levels[-1]
+    waits = (format_duration(timedelta(seconds=round(seconds, 1))) for seconds in tally.waits)
+    return {
+        "cost": format_dollars(tally.cost),
+        "cost per hour at the end": format_dollars(last.price),
+        **dict(zip(("pod wait, median", "pod wait, p99", "pod wait, longest"), waits, strict=True)),
+        "pods pending at the end": f"{last.pending:,}",
+        "evictions": f"{tally.count(EVICTION):,}",
+        "nodes launched": f"{tally.count(LAUNCH):,}",
+        "failed launches": f"{tally.count(FAILED_LAUNCH):,}",
+        "nodes at the end": f"{last.nodes:,}",
+    }

@@ -1,0 +1,139 @@
+"""The runs that answer a what-if, and what is said of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from dunnage.cluster.drift import drift_of
+from dunnage.schema.labels import SPOT
+from dunnage.schema.pools import EC2NodeClass, NodePool
+from dunnage.schema.units import counted, format_dollars, format_duration, format_time
+from dunnage.simulation import figures
+from dunnage.simulation.figures import Runs, Sheet
+from dunnage.simulation.run import OnProgress
+from dunnage.simulation.tally import EVICTION, Tally
+from dunnage.whatif.recording import Recording, imagine
+from dunnage.whatif.rerun import Changes, rerun
+
+# Another autoscaler's recording cannot be reproduced, but our model of its method shows how far to trust the rest.
+_AS_KARPENTER = {"PACKER": "first-fit", "UTILIZATION_THRESHOLD": "off", "MIN_SAVINGS": "off"}
+_DECIDERS = ("batcher", "scheduler", "launcher", "disruption")
+
+
+class Drifting(NamedTuple):
+    node: str
+    pool: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    recording: Recording
+    changes: Changes
+    control: Tally  # with nothing changed
+    whatif: Tally
+    sweep: list[tuple[Mapping[str, str], Tally]]
+    drifting: list[Drifting] | None  # None if no pool or node class was given
+
+    @property
+    def runs(self) -> Runs:
+        swept = [(" ".join(f"{name}={value}" for name, value in each.items()), tally) for each, tally in self.sweep]
+        return [("recorded", self.recording.tally), ("what if", self.whatif), *swept]
+
+    @property
+    def control_error(self) -> float | None:
+        """The control's cost over the recording's, less one."""
+        recorded, control = self.recording.tally.cost, self.control.cost
+        return control / recorded - 1 if recorded else (None if control else 0.0)
+
+    def sentences(self) -> list[str]:
+        recorded, shadowed = self.recording.tally, self.recording.shadowed
+        span = format_duration(timedelta(seconds=round((recorded.end - recorded.start).total_seconds())))
+        would = "dunnage would have paid" if shadowed else "with the changes it would have been"
+        if self.whatif is self.control:
+            would = "run again unchanged it comes to"
+        model = "Simulating Karpenter's method" if shadowed else "With nothing changed, the simulator"
+        error = "" if self.control_error is None else f", {self.control_error:+.2%} from the recording"
+        changed = [f"{name}={value}" for name, value in self.changes.settings.values.items()] + [*self.changes.objects]
+        return [
+            f"You paid {_bill(recorded)}; {would} {_bill(self.whatif)}.",
+            f"Window: {format_time(recorded.start)} to {format_time(recorded.end)} ({span}).",
+            *([f"Changed: {', '.join(changed)}."] if changed else []),
+            f"{model} gives {_bill(self.control)}{error}.",
+            *(["No node of the recorded fleet would drift."] if self.drifting == [] else []),
+        ]
+
+    def warnings(self) -> list[str]:
+        """What makes the comparison mean less than it seems to."""
+        cluster, found = self.recording.replica.cluster, []
+        tried = {*self.changes.settings.values, *(name for settings, _ in self.sweep for name in settings)}
+        if cluster.real and any(name.startswith("HPA_") for name in tried):
+            found.append("a real cluster's replicas are run again as recorded, so HPA settings change nothing")
+        if not cluster.real and (idle := [name for name in _DECIDERS if name not in cluster.state.services]):
+            found.append(f"the recording ran without {', '.join(idle)}, and so does the what-if")
+        machines = [node.claim.machine for node in self.recording.tally.fleet]
+        if unknown := sorted({m.instance_type or "(none)" for m in machines} - cluster.instance_types.keys()):
+            found.append(f"the recording has no price for {', '.join(unknown)}; those nodes count as free")
+        spot = (m for m in machines if m.capacity_type == SPOT and m.instance_type in cluster.instance_types)
+        if any(cluster.instance_types[m.instance_type].price(m.zone, SPOT) is None for m in spot):
+            found.append("the recording has no spot prices: its spot nodes count as on demand, and none can be bought")
+        for name, tally in self.runs[1:]:
+            if (more := tally.levels[-1].pending - self.recording.tally.levels[-1].pending) > 0:
+                found.append(f"{name}: ends with {counted(more, 'more pod')} pending, which its cost does not cover")
+        return found
+
+    def sheets(self) -> list[Sheet]:
+        return [
+            figures.totals(self.runs),
+            figures.evictions(self.runs),
+            Sheet("Nodes that would drift", ["node", "pool", "cause"], self.drifting or []),
+            figures.unschedulable(self.whatif, "Unschedulable at the end of the what-if"),
+        ]
+
+    def document(self) -> dict[str, Any]:
+        recorded, error = self.recording.tally, self.control_error
+        return {
+            "recorded": recorded.summary(),
+            "whatif": self.whatif.summary(),
+            "sweep": [{"settings": settings, **tally.summary()} for settings, tally in self.sweep],
+            "window": {"since": recorded.start, "until": recorded.end},
+            "fidelity": {
+                "cost": self.control.summary()["cost"],
+                "evictions": self.control.count(EVICTION),
+                "costErrorPercent": None if error is None else round(error * 100, 3),
+            },
+            "drift": [{"node": node, "nodePool": pool, "reason": why} for node, pool, why in self.drifting or ()],
+        }
+
+
+def compare(
+    recording: Recording,
+    changes: Changes,
+    sweep: Sequence[Mapping[str, str]],
+    progress: Callable[[str], OnProgress | None] = lambda _: None,
+) -> Comparison:
+    """`progress` is told the name of each run as it starts."""
+    unchanged = Changes().with_settings(_AS_KARPENTER) if recording.shadowed else Changes()
+    control = rerun(recording, unchanged, progress("checking the simulator against the recording"))
+    whatif = control if changes == unchanged else rerun(recording, changes, progress("what if"))
+    swept = [
+        (each, rerun(recording, changes.with_settings(each), progress(", ".join(each.values())))) for each in sweep
+    ]
+    return Comparison(recording, changes, control, whatif, swept, _drifting(recording, changes))
+
+
+def _drifting(recording: Recording, changes: Changes) -> list[Drifting] | None:
+    """The nodes at the window's end that the new pools and classes would replace, and the old ones would not."""
+    given = [each for each in changes.objects.values() if isinstance(each, NodePool | EC2NodeClass)]
+    if not given:
+        return None
+    cluster, end = recording.replica.cluster, recording.tally.end
+    sound = [node for node in recording.tally.fleet if not drift_of(cluster, node.claim, end)]
+    for each in given:
+        imagine(recording.replica, each, end)
+    return [Drifting(n.name, n.claim.pool, cause) for n in sound if (cause := drift_of(cluster, n.claim, end))]
+
+
+def _bill(tally: Tally) -> str:
+    return f"{format_dollars(tally.cost)} with {counted(tally.count(EVICTION), 'eviction')}"

@@ -1,0 +1,96 @@
+"""Reads a window of a log: what it cost as it happened, and the demand to run again."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from dunnage.cluster.view import Cluster
+from dunnage.runtime.replica import Replica
+from dunnage.schema.codec import envelop
+from dunnage.schema.errors import InputError
+from dunnage.schema.events import AnyEvent, Payload
+from dunnage.schema.machines import Catalog, CatalogUpdated
+from dunnage.schema.units import format_time
+from dunnage.simulation.tally import Tally
+from dunnage.whatif.real import RealSource
+from dunnage.whatif.simulated import SimulatedSource
+from dunnage.whatif.source import Source
+
+# A time, or how long after the recording's start.
+Moment = datetime | timedelta
+
+
+@dataclass(frozen=True)
+class Recording:
+    tally: Tally
+    source: Source
+    catalog: Catalog
+    replica: Replica  # at the window's end
+
+    @property
+    def shadowed(self) -> bool:
+        """Whether another autoscaler ran the cluster."""
+        return self.replica.cluster.real and self.replica.cluster.shadow("launcher")
+
+
+def read_recording(
+    replica: Replica, events: Iterable[AnyEvent], since: Moment | None, until: Moment | None, catalog: Catalog
+) -> Recording:
+    """`replica` stands before the first event. `catalog` prices a recording that has no prices of its own."""
+    cluster = replica.cluster
+    first = time = cluster.state.time
+    window: _Window | None = None
+    for event in events:
+        first = first or event.time
+        before, time = time or event.time, max(time or event.time, event.time)
+        start, end = max(_resolved(since, first) or first, first), _resolved(until, first)
+        if window is None and time >= start and cluster.synced and event.seq != cluster.state.seq:
+            window = _Window(replica, max(start, before), catalog)
+        if end is not None and time > end:
+            time = end
+            break
+        replica.apply(event)
+        if window is not None and window.real != cluster.real:
+            window = None  # the log had not yet said that it is of a real cluster
+        if window is not None:
+            window.tally.see(event, cluster)
+            window.source.see(event, cluster, time)
+    if first is None or time is None:
+        raise InputError("the log is empty: there is no demand to run again")
+    if window is None or time <= window.tally.start:
+        raise InputError(_why_empty(cluster, first, time, since, until))
+    window.tally.close(time, cluster)
+    return Recording(window.tally, window.source, window.source.catalog or catalog, replica)
+
+
+class _Window:
+    def __init__(self, replica: Replica, start: datetime, catalog: Catalog) -> None:
+        cluster = replica.cluster
+        self.real = cluster.real
+        if self.real and not cluster.state.catalog.types:
+            imagine(replica, CatalogUpdated(catalog), start)
+        self.tally = Tally(start, cluster)
+        self.source: Source = RealSource(cluster, start) if self.real else SimulatedSource(replica)
+
+
+def imagine(replica: Replica, payload: Payload, time: datetime) -> None:
+    """Folds something that the log does not hold."""
+    event = envelop(payload, id="", source="whatif", time=time)
+    replica.apply(replace(event, seq=replica.seq))
+
+
+def _resolved(moment: Moment | None, first: datetime) -> datetime | None:
+    return first + moment if isinstance(moment, timedelta) else moment
+
+
+def _why_empty(cluster: Cluster, first: datetime, last: datetime, since: Moment | None, until: Moment | None) -> str:
+    start, end = _resolved(since, first), _resolved(until, first)
+    if end is not None and end <= max(start or first, first):
+        return f"--until is {format_time(end)}: the window opens only at {format_time(max(start or first, first))}"
+    if start is not None and start >= last:
+        return f"--since is {format_time(start)}: the log covers {format_time(first)} to {format_time(last)}"
+    if not cluster.synced:
+        return "the watcher had not yet listed the whole cluster in this window of the log"
+    return "this window of the log covers no time"

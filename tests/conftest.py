@@ -4,6 +4,8 @@ from hypothesis import HealthCheck, settings
 
 from dunnage.assembly.settings import GROUPS
 
+pytest_plugins = ["support.nats"]
+
 # Nothing may reach a real account or cluster, nor depend on the settings of whoever runs the tests.
 for name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_"))]:
     del os.environ[name]

@@ -38,3 +38,8 @@ class Subjects(NamedTuple):
     @property
     def snapshots(self) -> str:
         return f"dunnage-snapshots-{self.cluster}"
+
+    @property
+    def cloud(self) -> str:
+        """The bucket that holds the simulated cloud's instances."""
+        return f"dunnage-cloud-{self.cluster}"

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
-from dunnage.runtime.service import Port, Service, Worker
+from dunnage.runtime.service import Port, Service, UnfitError, Worker
+from dunnage.runtime.tasks import cancel_all
 from dunnage.schema.errors import InputError, UnreachableError
 from dunnage.schema.events import Payload
 
@@ -43,7 +44,6 @@ class Effects:
         self._performing: dict[str, asyncio.Task[None]] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}  # cancelled ones too, until they have ended
         self.problem = ""  # why the worker is not observing
-        self._start(self._observe())
 
     def follow_intents(self) -> None:
         """To be called after events have been folded."""
@@ -52,26 +52,22 @@ class Effects:
             self._performing.pop(key).cancel()
         for key in self._intents:
             if key not in self._performing:
-                self._performing[key] = self._start(self._perform(key))
+                task = self._performing[key] = asyncio.create_task(self._perform(key))
+                self._tasks[task] = None
+                task.add_done_callback(self._tasks.pop)
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await cancel_all(self._tasks)
 
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks[task] = None
-        task.add_done_callback(self._tasks.pop)
-        return task
-
-    async def _observe(self) -> None:
+    async def observe(self) -> None:
+        """Ends only with UnfitError."""
         for pause in pauses():
             try:
                 self.problem = ""
                 await self._worker.run(self._port)
-                return
+                await asyncio.Event().wait()
+            except UnfitError:
+                raise
             except Exception as error:
                 self.problem = f"its worker failed: {error}"
                 self._report("observe", error)
@@ -80,6 +76,8 @@ class Effects:
     async def _perform(self, key: str) -> None:
         for pause in pauses():
             await self._cleared()
+            if self._performing.get(key) is not asyncio.current_task():
+                return  # the call swallowed its cancellation
             try:
                 if facts := await self._worker.perform(self._port, self._intents[key]):
                     await self._port.append(facts)

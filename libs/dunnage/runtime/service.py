@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from msgspec import Struct
 
 from dunnage.cluster.view import Cluster
+from dunnage.schema.errors import UnreachableError
 from dunnage.schema.events import AnyEvent, Output, Payload
 from dunnage.schema.settings import Settings
 
@@ -75,11 +76,15 @@ class Port(Protocol):
         """Returns once the cluster has folded another event."""
 
 
+class UnfitError(UnreachableError):
+    """Raised by `Worker.run` for what waiting will not cure, such as a missing right. It ends the process."""
+
+
 class Worker:
     """Its tasks start when its process takes the lead, and are cancelled when it loses it."""
 
     async def run(self, port: Port) -> None:
-        """Observes the world, and appends facts."""
+        """Observes the world, and appends facts. If it raises, it is called again after a pause."""
 
     async def perform(self, port: Port, intent: Payload) -> Sequence[Output]:
         """Makes one call, and returns its result as facts.

@@ -36,9 +36,10 @@ class VirtualRun:
         started: Sequence[ServiceStarted],
         start: datetime,
         observe: Callable[[AnyEvent, Cluster], None] | None = None,
+        replica: Replica | None = None,
     ) -> None:
-        """`observe` is called for each event once it is folded."""
-        self._replica = Replica(services)
+        """`observe` is called for each event once it is folded. With a `replica`, the run goes on from there."""
+        self._replica = replica or Replica(services)
         self.cluster, self.services = self._replica.cluster, self._replica.services
         self.events: list[AnyEvent] = []
         self._observe = observe
@@ -82,6 +83,8 @@ class VirtualRun:
 
     def _start_workers(self, workers: Mapping[str, Worker]) -> None:
         self._effects = [Effects(self.services[name], worker, _Port(self, name)) for name, worker in workers.items()]
+        for effects in self._effects:
+            self._loop.spawn(effects.observe())
         self._loop.call_soon(self._settle)
 
     def _append_ahead(self, time: datetime) -> None:

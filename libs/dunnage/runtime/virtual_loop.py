@@ -2,7 +2,7 @@
 
 import asyncio
 import selectors
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -34,6 +34,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._clock_resolution = 0.5e-6
         self.now = self._start = start
         self._microseconds = self._limit = 0
+        self._spawned: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
 
     def time(self) -> float:
@@ -49,6 +50,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
+
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """A task that nobody awaits: its exception ends the run."""
+        task = self.create_task(work)
+        self._spawned.add(task)
+        task.add_done_callback(self._ended)
+        return task
 
     def fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
@@ -72,6 +80,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self._limit = self._microseconds
             self.run_forever()
         super().close()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._spawned.remove(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
 
     def _skip(self, seconds: float | None) -> None:
         wanted = None if seconds is None else self._microseconds + max(1, round(seconds * 1e6))

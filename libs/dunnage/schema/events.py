@@ -1,9 +1,9 @@
 """The envelope of an event, and the base classes of what it carries."""
 
 from datetime import datetime
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
 
@@ -72,7 +72,7 @@ class Event(Struct, Generic[P], frozen=True, omit_defaults=True):
     id: str
     type: str
     source: str
-    time: datetime
+    time: Annotated[datetime, Meta(tz=True)]
     subject: str
     data: P
     v: int

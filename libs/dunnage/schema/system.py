@@ -44,3 +44,23 @@ class RivalSeen(Payload, frozen=True):
     TYPE = "rival.seen"
 
     holder: str = ""  # empty: it is free
+
+
+class Checkpoint(Payload, frozen=True):
+    """Says nothing. A service's last message is its fence and cannot be trimmed, so an idle one writes a newer one."""
+
+    TYPE = "service.checkpoint"
+
+    service: str
+
+    @property
+    def subject(self) -> str:
+        return f"service/{self.service}"
+
+
+class LogTrimmed(Payload, frozen=True):
+    """The first line of a file made from a trimmed log, in place of all events up to its seq. Never on the bus."""
+
+    TYPE = "log.trimmed"
+
+    snapshot: bytes

@@ -1,0 +1,25 @@
+"""All that NATS keeps for one cluster: its log, its leases and its snapshots."""
+
+from dunnage.eventlog.connection import Connection
+from dunnage.eventlog.leases import BucketLeases
+from dunnage.eventlog.settings import BusSettings
+from dunnage.eventlog.shelf import Shelf
+from dunnage.eventlog.stream import StreamLog
+from dunnage.eventlog.subjects import Subjects
+
+
+class Bus:
+    def __init__(self, settings: BusSettings, cluster: str) -> None:
+        self.settings = settings
+        self.subjects = Subjects(cluster)
+        self.connection = Connection(settings, self.subjects.inbox)
+        self.client = self.connection.client
+        self.log = StreamLog(self.client, self.subjects)
+        self.leases = BucketLeases(self.client, self.subjects.leases)
+        self.shelf = Shelf(self.client, self.subjects.snapshots)
+
+    async def prepare(self) -> None:
+        """Makes whatever is missing. What exists is left as its operator has set it."""
+        replicas = await self.log.prepare(self.settings.nats_replicas)
+        await self.leases.prepare(self.settings.lease_duration.total_seconds(), replicas)
+        await self.shelf.prepare(replicas)

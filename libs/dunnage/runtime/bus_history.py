@@ -1,0 +1,90 @@
+"""The log on the bus, read by code that has no event loop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Generator, Iterator
+
+from msgspec.structs import replace
+
+from dunnage.eventlog.bus import Bus
+from dunnage.eventlog.messages import Mark, Message, unpack
+from dunnage.eventlog.store import Batch, LogChangedError
+from dunnage.runtime import snapshot
+from dunnage.runtime.history import Decode, History
+from dunnage.runtime.replica import ServiceTypes
+from dunnage.runtime.restore import first_readable, no_way_in
+from dunnage.schema.codec import Envelope, envelop
+from dunnage.schema.errors import UnreachableError
+from dunnage.schema.system import LogTrimmed
+
+# Longer than a cluster takes to elect a leader.
+_PATIENCE_SECONDS = 15
+_RETRY_SECONDS = 0.5
+
+
+class BusHistory(History):
+    """It ends where the log did when it was opened, so that every reading gives the same events."""
+
+    def __init__(self, runner: asyncio.Runner, bus: Bus, services: ServiceTypes) -> None:
+        super().__init__(services)
+        self.name = f"the log of cluster {bus.subjects.cluster}"
+        self._runner, self._bus = runner, bus
+        self._start, self._last = Mark(), 0
+        runner.run(self._open())
+
+    def follow(self) -> Iterator[list[Message]]:
+        """From the start and for ever, through any outage."""
+        return self._batches(float("inf"))
+
+    async def _open(self) -> None:
+        if (await self._bus.log.extent()).first > 1:
+            found = await first_readable(self._bus, await self._bus.shelf.list(), _checked)
+            if found is None:
+                raise no_way_in(self._bus)
+            shelved, self._start = found[0], found[0].mark
+            line = envelop(LogTrimmed(found[1]), id=shelved.name, source="log", time=shelved.taken)
+            self.trimmed = replace(line, seq=shelved.mark.seq)  # type: ignore[assignment]
+        self._last = (await self._bus.log.extent()).last
+
+    def _read(self, decode: Decode) -> Iterator[Envelope]:
+        if self._start.seq == self._last:
+            return
+        with contextlib.closing(self._batches(_PATIENCE_SECONDS)) as batches:
+            for messages in batches:
+                for message in messages:
+                    yield from unpack(message, decode)
+                    if message.seq == self._last:
+                        return
+
+    def _batches(self, patience: float) -> Generator[list[Message], None, None]:
+        batches, loop = self._persevere(patience), self._runner.get_loop()
+
+        async def step() -> list[Message]:
+            return (await anext(batches)).messages
+
+        try:
+            while True:
+                yield self._runner.run(step())
+        finally:
+            if not loop.is_closed() and not loop.is_running():
+                loop.run_until_complete(batches.aclose())
+
+    async def _persevere(self, patience: float) -> AsyncGenerator[Batch, None]:
+        mark, failing_since = self._start, None
+        while True:
+            try:
+                async with contextlib.aclosing(self._bus.log.follow(mark)) as batches:
+                    async for batch in batches:
+                        mark, failing_since = batch.messages[-1].mark if batch.messages else mark, None
+                        yield batch
+            except UnreachableError as error:
+                failing_since = failing_since or time.monotonic()
+                if isinstance(error, LogChangedError) or time.monotonic() - failing_since > patience:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _checked(stored: bytes) -> bytes:
+    snapshot.check(stored)
+    return stored

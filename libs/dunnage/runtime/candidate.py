@@ -1,0 +1,62 @@
+"""A process stands by for a service, and leads it whenever it holds the lease."""
+
+import asyncio
+import logging
+
+from dunnage.runtime.follower import Follower
+from dunnage.runtime.lease import Lease
+from dunnage.runtime.service import UnfitError
+from dunnage.runtime.tasks import race
+from dunnage.runtime.term import Process, Role, Term
+from dunnage.runtime.writer import DeposedError
+from dunnage.schema.errors import UnreachableError
+
+_logger = logging.getLogger(__name__)
+
+_BETWEEN_TERMS_SECONDS = 0.5
+
+
+class Candidate:
+    def __init__(self, process: Process, role: Role, follower: Follower) -> None:
+        self.name = role.started.service
+        self._process, self._role, self._follower = process, role, follower
+        self._lease = Lease(
+            process.leases, self.name, process.name, process.metrics.errors.labels(self.name, "lease").inc
+        )
+        self._term: Term | None = None
+
+    @property
+    def leading(self) -> bool:
+        return self._term is not None and self._term.begun and self._lease.held
+
+    @property
+    def problem(self) -> str:
+        """A standby has none: it is ready to take over."""
+        taking_over = "it is taking the lead" if self._lease.held and not self.leading else ""
+        return (self._term.problem if self._term else "") or self._lease.problem or taking_over
+
+    async def run(self) -> None:
+        await race(self._lease.keep(self._follower), self._lead_when_free())
+
+    async def _lead_when_free(self) -> None:
+        while True:
+            await self._lease.won()
+            try:
+                await race(self._lease.lost(), self._lead())
+                cause = "its lease has run out"
+            except UnfitError:
+                raise
+            except UnreachableError as error:
+                cause = str(error)
+                if isinstance(error, DeposedError):
+                    self._process.metrics.errors.labels(self.name, "fenced").inc()
+            finally:
+                self._term = None
+            _logger.warning("not leading: %s", cause, extra={"service": self.name})
+            await asyncio.sleep(_BETWEEN_TERMS_SECONDS)
+
+    async def _lead(self) -> None:
+        last = await self._process.log.last_of(self.name)
+        await self._follower.reach(last)
+        self._term = Term(self._process, self._role, self._follower, self._lease, last)
+        await self._term.run()

@@ -1,0 +1,137 @@
+"""Runs services on the bus, any number in one process, over one replica."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import secrets
+import socket
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from prometheus_client import CollectorRegistry
+
+from dunnage.eventlog.bus import Bus
+from dunnage.eventlog.store import LogChangedError
+from dunnage.runtime import keeper
+from dunnage.runtime.candidate import Candidate
+from dunnage.runtime.follower import Follower
+from dunnage.runtime.metrics import Metrics
+from dunnage.runtime.replica import ServiceTypes
+from dunnage.runtime.restore import restore
+from dunnage.runtime.settings import ProcessSettings
+from dunnage.runtime.tasks import race
+from dunnage.runtime.term import Process, Role
+from dunnage.schema.errors import UnreachableError
+
+_logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1
+_RELEASE_SECONDS = 2
+
+
+def wall_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+class Live:
+    def __init__(
+        self,
+        bus: Bus,
+        services: ServiceTypes,
+        roles: Sequence[Role],
+        settings: ProcessSettings,
+        registry: CollectorRegistry,
+    ) -> None:
+        """`services` are all that there are, as a snapshot holds every one's state. `roles` are those that it runs."""
+        token = secrets.token_hex(6)
+        ids = map(f"{token}-{{}}".format, itertools.count(1))
+        name, metrics = f"{socket.gethostname()}-{token}", Metrics(registry)
+        self._process = Process(name, bus.log, bus.leases, wall_clock, ids, metrics, settings.snapshot_interval)
+        self._bus, self._services, self._roles, self._settings = bus, list(services), roles, settings
+        self._names = [role.started.service for role in roles]
+        self.follower: Follower | None = None
+        self._candidates: dict[str, Candidate] = {}
+        self._not_started = "starting"
+        for service in self._names:
+            self._measure(service)
+
+    def problem(self, service: str) -> str:
+        """Why this process could not do the service's work now. Empty if it could."""
+        if not self._bus.client.is_connected:
+            return self._bus.connection.problem or "the connection to NATS is down"
+        if self.follower is None:
+            return self._not_started
+        return self.follower.problem or self._candidates[service].problem
+
+    def problems(self) -> list[str]:
+        return [f"{service}: {problem}" for service in self._names if (problem := self.problem(service))]
+
+    def leads(self, service: str) -> bool:
+        return self.follower is not None and self._candidates[service].leading
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until told to stop. It waits for NATS, and outlasts its outages."""
+        connection = self._bus.connection
+        try:
+            await race(stop.wait(), connection.ended.wait(), self._serve())
+            if not stop.is_set():
+                raise UnreachableError(f"NATS has closed the connection: {self._bus.client.last_error}")
+        finally:
+            await self._release()
+            await connection.close()
+
+    async def _serve(self) -> None:
+        await self._bus.connection.open(patient=True)
+        while True:
+            follower = await self._start()
+            self._candidates = {role.started.service: Candidate(self._process, role, follower) for role in self._roles}
+            keeping = keeper.Keeper(
+                self._process, self._bus, follower, self._settings, partial(self._failed, "snapshot")
+            )
+            self.follower = follower
+            try:
+                await race(follower.run(), keeping.run(), *(candidate.run() for candidate in self._candidates.values()))
+            except LogChangedError as error:
+                self._failed("read")
+                self._not_started = str(error)
+                _logger.error("%s; starting again from what it holds", error)
+            finally:
+                self.follower, self._candidates = None, {}
+            del follower, keeping  # a second replica would double the memory
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _start(self) -> Follower:
+        while True:
+            try:
+                await self._bus.prepare()
+                replica, mark = await restore(self._bus, self._services)
+            except UnreachableError as error:
+                self._failed("read")
+                if str(error) != self._not_started:
+                    _logger.warning("%s; trying again", error)
+                self._not_started = str(error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                _logger.info("reading the log", extra={"seq": mark.seq})
+                return Follower(self._bus.log, replica, mark, partial(self._failed, "read"))
+
+    async def _release(self) -> None:
+        """So that a standby need not wait for the leases to run out."""
+        with contextlib.suppress(UnreachableError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                for service in (*self._names, keeper.LEASE):
+                    await self._bus.leases.release(service, self._process.name)
+
+    def _failed(self, kind: str) -> None:
+        for service in self._names:
+            self._process.metrics.errors.labels(service, kind).inc()
+
+    def _measure(self, service: str) -> None:
+        metrics = self._process.metrics
+        metrics.begin(service)
+        metrics.leader.labels(service).set_function(lambda: self.leads(service))
+        metrics.ready.labels(service).set_function(lambda: not self.problem(service))
+        metrics.lag.labels(service).set_function(lambda: self.follower.lag if self.follower else 0)
+        metrics.position.labels(service).set_function(lambda: self.follower.mark.seq if self.follower else 0)

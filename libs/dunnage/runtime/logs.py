@@ -1,0 +1,34 @@
+"""A process's own log: one structured line for each record, ours and the libraries'."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+from dunnage.runtime.settings import ProcessSettings
+
+
+def configure(settings: ProcessSettings) -> None:
+    text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+    # Plain tracebacks: the richer ones print local variables, and those may be credentials.
+    rendering: list[Processor] = [
+        structlog.processors.format_exc_info,
+        structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
+        if text
+        else structlog.processors.JSONRenderer(),
+    ]
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[
+                structlog.stdlib.add_log_level,
+                structlog.stdlib.ExtraAdder(),
+                structlog.processors.TimeStamper(fmt="iso", utc=True),
+            ],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering],
+        )
+    )
+    # Libraries stay at warning whatever the level: their debug lines hold request headers and bodies.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("dunnage").setLevel(settings.log_level.upper())

@@ -1,0 +1,47 @@
+"""Where a reader of the bus starts: at a snapshot that can be read and belongs to this log, or at the beginning."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
+
+from dunnage.eventlog.bus import Bus
+from dunnage.eventlog.messages import Mark
+from dunnage.eventlog.shelf import Shelved
+from dunnage.runtime import snapshot
+from dunnage.runtime.replica import Replica, ServiceTypes
+from dunnage.schema.errors import UnreachableError
+
+_logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+async def first_readable(
+    bus: Bus, candidates: Iterable[Shelved], read: Callable[[bytes], T]
+) -> tuple[Shelved, T] | None:
+    for shelved in candidates:
+        if await bus.log.holds(shelved.mark):
+            try:
+                return shelved, await asyncio.to_thread(read, await bus.shelf.get(shelved))
+            except snapshot.SnapshotError as error:
+                _logger.warning("passed over the snapshot at message %d: %s", shelved.mark.seq, error)
+    return None
+
+
+async def restore(bus: Bus, services: ServiceTypes) -> tuple[Replica, Mark]:
+    """As near to the end of the log as a snapshot goes."""
+    services = list(services)
+    if found := await first_readable(bus, reversed(await bus.shelf.list()), partial(snapshot.load, services=services)):
+        return found[1], found[0].mark
+    if (await bus.log.extent()).first > 1:
+        raise no_way_in(bus)
+    return Replica(services), Mark()
+
+
+def no_way_in(bus: Bus) -> UnreachableError:
+    return UnreachableError(
+        f"the log has been trimmed and none of its snapshots can be read: restore the bucket {bus.subjects.snapshots} "
+        f"from a backup, or delete the stream {bus.subjects.stream} to start afresh"
+    )

@@ -1,0 +1,165 @@
+"""One unbroken spell of leading a service: its decisions, its worker, and the port that the worker is lent."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from dunnage.eventlog.messages import TooLargeError
+from dunnage.eventlog.store import Leases, Log
+from dunnage.runtime.decider import Decider, decides
+from dunnage.runtime.effects import Effects, pauses
+from dunnage.runtime.follower import Follower
+from dunnage.runtime.lease import Lease
+from dunnage.runtime.metrics import Metrics
+from dunnage.runtime.service import Worker
+from dunnage.runtime.tasks import race
+from dunnage.runtime.writer import Writer
+from dunnage.schema.codec import envelop
+from dunnage.schema.events import AnyEvent, Output
+from dunnage.schema.system import Checkpoint, ServiceStarted
+
+_logger = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.25
+# Timers run on the monotonic clock and deadlines on the wall's, which may be set meanwhile.
+_LONGEST_SLEEP = timedelta(seconds=10)
+
+
+@dataclass(frozen=True)
+class Process:
+    """What the services of one process share."""
+
+    name: str  # unique among all that ever run
+    log: Log
+    leases: Leases
+    clock: Callable[[], datetime]
+    ids: Iterator[str]
+    metrics: Metrics
+    checkpoint_interval: timedelta
+
+
+@dataclass(frozen=True)
+class Role:
+    """A service that a process stands for."""
+
+    started: ServiceStarted
+    worker: Worker | None = None
+
+
+class Term:
+    def __init__(self, process: Process, role: Role, follower: Follower, lease: Lease, last: int) -> None:
+        """`last` is the seq of the service's last message, which the follower has passed."""
+        self.cluster = follower.replica.cluster
+        self.begun = False
+        self._process, self._role, self._follower, self._lease = process, role, follower, lease
+        self._name = role.started.service
+        self._service = follower.replica.services[self._name]
+        self._writer = Writer(process.log, follower, self._name, last, partial(self._failed, "append"))
+        self._effects: Effects | None = None
+        self._cannot_decide = ""
+
+    @property
+    def problem(self) -> str:
+        return self._writer.problem or self._cannot_decide or (self._effects.problem if self._effects else "")
+
+    async def run(self) -> None:
+        """Ends only with UnreachableError."""
+        await race(self._writer.run(), self._lead())
+
+    def now(self) -> datetime:
+        return self._process.clock()
+
+    async def append(self, facts: Sequence[Output]) -> int:
+        now, ids = self.now(), self._process.ids
+        return await self._store([envelop(fact, id=next(ids), source=self._name, time=now) for fact in facts])
+
+    async def changed(self) -> None:
+        await self._follower.advanced.wait()
+
+    def folded(self, event: AnyEvent) -> None:
+        if note := self._service.notes(event):
+            _logger.info("%s", note, extra={"service": self._name, "subject": event.subject, "seq": event.seq})
+
+    def settled(self) -> None:
+        if self._effects is not None:
+            self._effects.follow_intents()
+
+    async def _lead(self) -> None:
+        # This moves the fence: from here on nothing that an earlier leader sends can be stored.
+        await self.append([self._role.started])
+        _logger.info("leading", extra={"service": self._name, "seq": self._writer.last})
+        self.begun = True
+        self._follower.listeners[self._name] = self
+        try:
+            work = [self._checkpoints(), self._decide()] if decides(self._service) else [self._checkpoints()]
+            if worker := self._role.worker:
+                self._effects = Effects(self._service, worker, self, cleared=self._cleared, failed=self._failed)
+                self._effects.follow_intents()
+                work.append(self._effects.observe())
+            await race(*work)
+        finally:
+            del self._follower.listeners[self._name]
+            if self._effects is not None:
+                await self._effects.stop()
+
+    async def _cleared(self) -> None:
+        """Nothing is decided or done on an old view, by a leader that may be replaced, or with no log to tell."""
+        while not (self._follower.current and self._lease.held) or self._writer.problem:
+            await self._follower.heard.wait(_RECHECK_SECONDS)
+
+    async def _decide(self) -> None:
+        decider, backoff = Decider(self._service, self._process.ids), pauses()
+        while True:
+            await self._cleared()
+            if not decider.due(now := self.now()):
+                left = None if decider.deadline is None else min(decider.deadline - now, _LONGEST_SLEEP)
+                await self._follower.advanced.wait(None if left is None else left.total_seconds())
+            elif await self._decide_once(decider):
+                self._cannot_decide, backoff = "", pauses()
+            else:
+                await asyncio.sleep(next(backoff))
+                decider = Decider(self._service, self._process.ids)
+
+    async def _decide_once(self, decider: Decider) -> bool:
+        def timed() -> list[AnyEvent]:
+            with self._process.metrics.deciding.labels(self._name).time():
+                return decider.decide(self.now())
+
+        try:
+            decision = await self._follower.think(timed)
+        except Exception as error:
+            return self._report(error)
+        try:
+            await self._store(decision)
+        except TooLargeError as error:
+            return self._report(error)
+        return True
+
+    def _report(self, error: Exception) -> bool:
+        # The service stays up, as a restart would meet the same log; what comes next may be decided on.
+        self._failed("decide")
+        self._cannot_decide = f"deciding failed: {error!r}"
+        _logger.error("deciding failed", exc_info=error, extra={"service": self._name, "seq": self.cluster.state.seq})
+        return False
+
+    async def _store(self, events: Sequence[AnyEvent]) -> int:
+        loop, metrics = asyncio.get_running_loop(), self._process.metrics
+        began = loop.time()
+        seq = await self._writer.store(events)
+        if events:
+            metrics.appending.labels(self._name).observe(loop.time() - began)
+            metrics.appended.labels(self._name).inc(len(events))
+        return seq
+
+    async def _checkpoints(self) -> None:
+        while True:
+            last = self._writer.last
+            await asyncio.sleep(self._process.checkpoint_interval.total_seconds())
+            if self._writer.last == last:
+                await self.append([Checkpoint(self._name)])
+
+    def _failed(self, kind: str) -> None:
+        self._process.metrics.errors.labels(self._name, kind).inc()

@@ -1,0 +1,46 @@
+"""The bus as a command uses it: one try to connect, and a plain error if that fails."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Sequence
+
+from dunnage.assembly.services import SERVICES
+from dunnage.assembly.settings import Given
+from dunnage.eventlog.bus import Bus
+from dunnage.eventlog.messages import pack, unpack
+from dunnage.eventlog.settings import BusSettings
+from dunnage.runtime.live import wall_clock
+from dunnage.runtime.replica import Replica
+from dunnage.runtime.restore import restore
+from dunnage.schema.codec import decode, envelop
+from dunnage.schema.events import Output
+
+
+@contextlib.asynccontextmanager
+async def connect(given: Given) -> AsyncIterator[Bus]:
+    bus = Bus(BusSettings.parse(given.values), given.settings.cluster_name)
+    try:
+        await bus.connection.open(patient=False)
+        yield bus
+    finally:
+        await bus.connection.close()
+
+
+async def append_facts(bus: Bus, source: str, facts: Sequence[Output]) -> int:
+    """Unfenced, so for a source that no service leads, and for facts that may safely be given twice."""
+    seq, now = (await bus.log.extent()).last, wall_clock()
+    for body in pack([envelop(fact, id=uuid.uuid4().hex, source=source, time=now) for fact in facts]):
+        seq = await bus.log.append(source, body, None)
+    return seq
+
+
+async def follow(bus: Bus) -> AsyncIterator[Replica]:
+    """The same replica each time that it has caught up: at first, after new events, and each second without any."""
+    replica, mark = await restore(bus, SERVICES.values())
+    async with contextlib.aclosing(bus.log.follow(mark)) as batches:
+        async for batch in batches:
+            for message in batch.messages:
+                for event in unpack(message, decode):
+                    replica.apply(event)
+            if not batch.lag:
+                yield replica

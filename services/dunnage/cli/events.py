@@ -1,0 +1,132 @@
+"""`dunnage events`: the log as JSON Lines."""
+
+import contextlib
+import fnmatch
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from dunnage.assembly.settings import Given
+from dunnage.cli.history import open_bus_history, open_history
+from dunnage.cli.options import LogFile, Sets, given_settings
+from dunnage.cli.output import warn
+from dunnage.eventlog.messages import unpack
+from dunnage.eventlog.store import NoLogError
+from dunnage.runtime.history import History
+from dunnage.schema.codec import Envelope, decode_envelope, encode
+from dunnage.schema.errors import InputError
+from dunnage.schema.units import parse_duration
+
+
+def _globs(name: str, example: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, metavar="GLOB", help=f"Such as {example}. Repeatable.")
+    return option
+
+
+def events(
+    follow: Annotated[bool, typer.Option("--follow", help="Go on printing as the log grows.")] = False,
+    types: Annotated[list[str] | None, _globs("--type", "'launch.*'")] = None,
+    subjects: Annotated[list[str] | None, _globs("--subject", "'pod/default/web-*'")] = None,
+    sources: Annotated[list[str] | None, _globs("--source", "scheduler")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="RFC 3339, or how long ago, such as 15m.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="The same, for the latest to print.")] = None,
+    decisions: Annotated[bool, typer.Option("--decisions", help="Leave out facts.")] = False,
+    log: LogFile = None,
+    sets: Sets = None,
+) -> None:
+    """Print the log, one event a line.
+
+    With no filter, the output is a log file that the other commands take with --log.
+
+    Example: dunnage events --type 'launch.*' --since 1h --follow
+    """
+    given = given_settings(sets)
+    wanted = _Filter(
+        _pattern(types),
+        _pattern(subjects),
+        _pattern(sources),
+        _moment("--since", since),
+        _moment("--until", until),
+        decisions,
+    )
+    if follow and log is not None:
+        raise InputError("--follow reads the bus, and cannot be used with --log")
+    if follow:
+        with contextlib.suppress(KeyboardInterrupt):
+            _follow(given, wanted)
+        return
+    try:
+        with open_history(log, given) as history:
+            _print_start(history, wanted)
+            _print(history.envelopes(), wanted)
+    except NoLogError as error:
+        warn(str(error))
+
+
+@dataclass(frozen=True)
+class _Filter:
+    type: re.Pattern[str] | None = None
+    subject: re.Pattern[str] | None = None
+    source: re.Pattern[str] | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    decisions: bool = False
+
+    def passes(self, event: Envelope) -> bool:
+        return bool(
+            (self.type is None or self.type.match(event.type))
+            and (self.subject is None or self.subject.match(event.subject))
+            and (self.source is None or self.source.match(event.source))
+            and (self.since is None or event.time >= self.since)
+            and (self.until is None or event.time <= self.until)
+            and (not self.decisions or event.basis is not None)
+        )
+
+
+def _pattern(globs: Sequence[str] | None) -> re.Pattern[str] | None:
+    return re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
+
+
+def _moment(option: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        return datetime.now(UTC) - parse_duration(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{option} {text!r}: not a time; write it like 2026-01-05T09:30:00Z or 15m") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _follow(given: Given, wanted: _Filter) -> None:
+    waiting = False
+    while True:
+        try:
+            with open_bus_history(given) as history:
+                _print_start(history, wanted)
+                for messages in history.follow():
+                    _print((event for message in messages for event in unpack(message, decode_envelope)), wanted)
+        except NoLogError as error:
+            if not waiting:
+                warn(f"{error}; waiting for one")
+            waiting = True
+            time.sleep(0.5)
+
+
+def _print_start(history: History, wanted: _Filter) -> None:
+    if history.trimmed is not None and wanted == _Filter():
+        _print([history.trimmed], wanted)
+
+
+def _print(events: Iterable[Envelope], wanted: _Filter) -> None:
+    for event in events:
+        if wanted.passes(event):
+            sys.stdout.write(encode(event).decode() + "\n")
+    sys.stdout.flush()

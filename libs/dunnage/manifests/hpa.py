@@ -17,8 +17,8 @@ _MOST_ENTRIES = 100  # of metrics, or of policies
 
 _DEFAULT_METRIC = Metric("Resource", CPU, "Utilization", 80)
 _DEFAULT_PERIOD = timedelta(seconds=15)
-_DEFAULT_UP = (Policy("Pods", 4, _DEFAULT_PERIOD), Policy("Percent", 100, _DEFAULT_PERIOD))
-_DEFAULT_DOWN = (Policy("Percent", 100, _DEFAULT_PERIOD),)
+_DEFAULT_UP = Rules((Policy("Pods", 4, _DEFAULT_PERIOD), Policy("Percent", 100, _DEFAULT_PERIOD)), window=timedelta())
+_DEFAULT_DOWN = Rules((Policy("Percent", 100, _DEFAULT_PERIOD),))
 
 _TargetType = Literal["Utilization", "AverageValue", "Value"]
 _FIGURES: dict[_TargetType, str] = {
@@ -114,16 +114,16 @@ def _behavior(behavior: Field) -> Behavior:
     return Behavior(_rules(behavior["scaleUp"], _DEFAULT_UP), _rules(behavior["scaleDown"], _DEFAULT_DOWN))
 
 
-def _rules(rules: Field, default: tuple[Policy, ...]) -> Rules:
+def _rules(rules: Field, default: Rules) -> Rules:
     rules.expect(("policies", "selectPolicy", "stabilizationWindowSeconds", "tolerance"))
     policies = tuple(map(_policy, rules["policies"].items(_MOST_ENTRIES)))
     if rules["policies"] and not policies:
         rules["policies"].fail("must have a policy; leave it out for the defaults")
     window = rules["stabilizationWindowSeconds"].integer(None, least=0, most=3600)
     return Rules(
-        policies or default,
-        rules["selectPolicy"].choice(("Max", "Min", "Disabled"), "Max"),
-        window=None if window is None else timedelta(seconds=window),
+        policies or default.policies,
+        rules["selectPolicy"].choice(("Max", "Min", "Disabled"), default.select),
+        window=default.window if window is None else timedelta(seconds=window),
         tolerance=_tolerance(rules["tolerance"]) if rules["tolerance"] else None,
     )
 

@@ -63,7 +63,7 @@ class Rules(Record, frozen=True):
 
     policies: tuple[Policy, ...]
     select: Literal["Max", "Min", "Disabled"] = "Max"
-    window: timedelta | None = None  # None: 0 going up, and the setting going down
+    window: timedelta | None = None  # None, going down: the setting
     tolerance: float | None = None
 
 

@@ -1,0 +1,138 @@
+"""The final check: a finished draft judged by the plain rules, on the labels and sizes that its nodes will have.
+
+It uses none of the packers' masks or arithmetic. Rules between pods are counted afresh, in the order of the draft.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dunnage.scheduling.demands import Demand, Group
+from dunnage.scheduling.draft import Draft, Placement
+from dunnage.scheduling.masks import mask_of
+from dunnage.scheduling.offers import UNNAMED
+from dunnage.scheduling.rules import Domain, Gate, Tally
+from dunnage.scheduling.sites import clashing, matches_any, runs_on
+from dunnage.scheduling.supply import PRICE
+from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
+from dunnage.schema.labels import HOSTNAME, NODE_NAME
+from dunnage.schema.pods import HostPort
+from dunnage.schema.selectors import Labels, Taint, matches, untolerated
+from dunnage.schema.units import NODES, Resources, add_resources, fits
+
+
+class _Node(NamedTuple):
+    """A host, or what all the nodes of one offer have in common."""
+
+    labels: Labels
+    taints: tuple[Taint, ...]
+    room: Resources
+    ports: tuple[HostPort, ...]
+    admits: dict[Demand, bool]
+    domains: dict[Tally, str | None]  # None outside the tally's scope
+
+
+def faults(draft: Draft) -> list[Placement]:
+    """The placements that may not stand. The topology is left counting the others."""
+    return _Check(draft).faults()
+
+
+class _Check:
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._problem = draft, draft.problem
+        by_offer = {offer: self._offered(offer) for offer in {bin.offer for bin in draft.bins.values()}}
+        self._bought = list(by_offer.values())
+        self._nodes = {site: by_offer[bin.offer] for site, bin in draft.bins.items()}
+        self._rooms = draft.problem.census.rooms()
+        self._gates = draft.widened = {}
+
+    def faults(self) -> list[Placement]:
+        self._draft.topology.restore(self._problem.counts_before)
+        condemned = {*self._overfull(), *self._over_limits()}
+        return [p for p in self._draft.placements if p.site in condemned or not self._stands(p)]
+
+    def _offered(self, offer: int) -> _Node:
+        offers = self._problem.offers
+        machine, taints = offers.machine(offer), offers.template(offer).pool.taints
+        labels = machine.labels | {HOSTNAME: UNNAMED, NODE_NAME: UNNAMED}
+        room = machine.allocatable | USUAL_ATTACH_LIMITS
+        ports: tuple[HostPort, ...] = ()
+        for daemon, _ in offers.daemons:
+            if runs_on(daemon.template, labels, taints):
+                add_resources(room, daemon.template.requests, -1)
+                ports += daemon.template.host_ports
+        return _Node(labels, taints, room, ports, {}, {})
+
+    def _overfull(self) -> Iterator[int]:
+        used: dict[int, Resources] = {site: {} for site in self._nodes}
+        ports = {site: node.ports for site, node in self._nodes.items()}
+        for group, _, pods, site in self._draft.placements:
+            if site in used:
+                add_resources(used[site], group.requests, len(pods))
+                for _ in pods if group.shape.host_ports else ():
+                    if clashing(group.shape.host_ports, ports[site]):
+                        yield site
+                    ports[site] += group.shape.host_ports
+        yield from (site for site, node in self._nodes.items() if not fits(used[site], node.room))
+
+    def _over_limits(self) -> Iterator[int]:
+        for limit in self._problem.supply.limits:
+            left = limit.left
+            for site, bin in self._draft.bins.items():
+                if limit.offers >> bin.offer & 1:
+                    machine = self._problem.offers.machine(bin.offer)
+                    left -= (machine.capacity | {NODES: 1, PRICE: machine.price}).get(limit.resource, 0)
+                    if left < 0:
+                        yield site
+
+    def _stands(self, placement: Placement) -> bool:
+        group, demand, pods, site = placement
+        on_host = site < self._draft.first_site
+        node = self._nodes.get(site) or self._seated(site)
+        if demand not in node.admits:
+            node.admits[demand] = _admits(group, node)
+        if not node.admits[demand] or (on_host and not self._rooms.takes(site, group.shape, group.storage)):
+            return False
+        # Pods with rules are placed one at a time.
+        for gate in self._problem.gates(group, demand):
+            tally = gate.tally
+            exempt = not gate.rule.required or (tally.met_by_daemons and not on_host)
+            if not exempt and not self._widened(gate).passes(site if tally.per_host else node.labels.get(tally.key)):
+                return False
+        if on_host:
+            self._rooms.occupy(site, group.shape, group.storage, len(pods))
+        for tally in demand.counted:
+            domain: Domain | None = site if tally.per_host else _domain(tally, node)
+            if domain is not None:
+                tally.add(domain, len(pods))
+        return True
+
+    def _seated(self, row: int) -> _Node:
+        seat = self._problem.hosts.seats[row]
+        return self._nodes.setdefault(row, _Node(seat.named_labels, seat.taints, {}, (), {}, {}))
+
+    def _widened(self, gate: Gate) -> Gate:
+        """kube-scheduler will count the nodes that this plan buys for other pods as domains too."""
+        if gate not in self._gates:
+            tally, wider = gate.tally, gate
+            if tally.kind == "spread" and not tally.per_host:
+                bought = {_domain(tally, node) for node in self._bought}
+                wider = Gate(gate.rule, tuple({*gate.domains, *filter(None, bought)}))
+            elif gate.sites:
+                sites = mask_of(site for site in self._draft.bins if _domain(tally, self._nodes[site]))
+                wider = Gate(gate.rule, sites=gate.sites | sites)
+            self._gates[gate] = wider
+        return self._gates[gate]
+
+
+def _admits(group: Group, node: _Node) -> bool:
+    near_volumes = all(matches_any(terms, node.labels) for terms in group.storage.terms)
+    return near_volumes and runs_on(group.shape, node.labels, node.taints)
+
+
+def _domain(tally: Tally, node: _Node) -> str | None:
+    if tally not in node.domains:
+        selector, terms, tolerations = tally.scope
+        within = matches(selector, node.labels) and matches_any(terms, node.labels)
+        within = within and (tolerations is None or untolerated(node.taints, tolerations) is None)
+        node.domains[tally] = node.labels.get(tally.key) if within else None
+    return node.domains[tally]

@@ -1,0 +1,246 @@
+"""Turns pods into the plain items that the optimal packer takes, and its answer back into a draft.
+
+A round has three steps. *Deal*: each pod takes a host if one has room, and otherwise a weight tier and, if a rule
+needs it, a zone. *Pack*: the packer buys nodes for what was dealt. *Commit*: the pods go into those nodes in the
+order in which they were dealt, which is one in which their rules hold.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dunnage.scheduling.demands import Demand, Group
+from dunnage.scheduling.draft import Bin, Draft, Waiting
+from dunnage.scheduling.firstfit import FirstFit, follows
+from dunnage.scheduling.items import Item, Limit, Packed
+from dunnage.scheduling.masks import Mask
+from dunnage.scheduling.offers import Offers
+from dunnage.scheduling.supply import PRICE
+from dunnage.schema.pods import Pod, Spread
+from dunnage.schema.units import Resources, add_resources
+
+Packer = Callable[[Offers, Sequence[Item], Sequence[Limit]], list[Packed]]
+
+_SPARE_ROUNDS = 2  # beyond one for each tier, for pods that a limit has turned back
+
+
+def pack_by_price(draft: Draft, packer: Packer) -> None:
+    waiting: Waiting = [(group, group.pods) for group in draft.problem.groups]
+    exact: Waiting = []
+    for _ in range(len(draft.problem.supply.tiers) + _SPARE_ROUNDS):
+        if not waiting or draft.full:
+            break
+        round = _Round(draft)
+        exact += round.deal(waiting)
+        before = len(draft.bins)
+        waiting = round.commit(packer)
+        if len(draft.bins) == before:
+            break
+    left = exact + waiting
+    draft.unplaced = FirstFit(draft, by_price=True).place(left) if left else []
+
+
+class _Traits(NamedTuple):
+    """What a demand's rules mean for a packer."""
+
+    stage: int  # 0: it must be dealt a domain; 1: it has rules for its host alone; 2: it has none, and binds last
+    singly: bool  # each pod changes where the next may go
+    expressible: bool  # counters can keep pods apart, and cannot bring them together
+
+
+def _traits(demand: Demand) -> _Traits:
+    wide = [rule.tally.kind for rule in demand.rules if not rule.tally.per_host]
+    followed = any(not tally.per_host and tally.kind != "spread" for tally in demand.counted)
+    together = any(r.tally.per_host and r.tally.kind == "affinity" and not r.tally.daemons for r in demand.rules)
+    stage = 0 if wide or followed else 1 if demand.rules else 2
+    return _Traits(stage, any(kind != "affinity" for kind in wide), not together)
+
+
+@dataclass(slots=True, eq=False)
+class _Hand:
+    """The pods of one item."""
+
+    group: Group
+    demand: Demand
+    offers: Mask
+    count: int = 0
+    bins: list[tuple[Bin, int]] = field(default_factory=list)  # and how many each has yet to be given
+
+
+class _Turn(NamedTuple):
+    group: Group
+    demand: Demand
+    pods: Sequence[Pod]
+    to: _Hand | int  # or a host's row
+
+
+class _Round:
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._problem = draft, draft.problem
+        self._counts = draft.topology.save()
+        self._buyable = draft.ledger.affordable() & draft.problem.supply.wanted
+        self._traits: dict[Demand, _Traits] = {}
+        self._tiers: dict[Demand, list[Mask]] = {}
+        self._hands: dict[tuple[Group, Demand, Mask], _Hand] = {}
+        self._turns: list[_Turn] = []
+        self._shaken = False  # a pod that others were dealt around has not been placed
+
+    def deal(self, waiting: Waiting) -> Waiting:
+        """Returns the pods that are for the exact path."""
+        left: Waiting = []
+        for group, pods in sorted(waiting, key=lambda entry: self._order(entry[0])):
+            dealt = 0
+            while dealt < len(pods) and (taken := self._deal(group, pods, dealt)):
+                dealt += taken
+            if dealt < len(pods):
+                left.append((group, pods[dealt:]))
+        return left
+
+    def commit(self, packer: Packer) -> Waiting:
+        """Returns the pods that got no node."""
+        draft, hands = self._draft, list(self._hands.values())
+        limits = [limit for limit in draft.ledger.limits if limit.resource != PRICE]
+        nodes = packer(draft.offers, self._items(hands), limits) if sum(hand.count for hand in hands) > 1 else []
+        bins = [bin for node in nodes if (bin := self._open(node, hands))]
+        draft.topology.restore(self._counts)
+        left: dict[Group, list[Pod]] = {}
+        for turn in self._turns:
+            placed = self._seat(turn, turn.to) if isinstance(turn.to, int) else self._load(turn, turn.to)
+            if placed < len(turn.pods):
+                left.setdefault(turn.group, []).extend(turn.pods[placed:])
+                self._shaken = self._shaken or bool(turn.demand.counted)
+        for bin in bins:
+            if not bin.pods:
+                draft.close_bin(bin)
+        return list(left.items())
+
+    def _traits_of(self, demand: Demand) -> _Traits:
+        return self._traits.get(demand) or self._traits.setdefault(demand, _traits(demand))
+
+    def _order(self, group: Group) -> tuple[int, bool]:
+        return (self._traits_of(group.demands[0]).stage, follows(group)) if group.demands else (0, False)
+
+    def _deal(self, group: Group, pods: Sequence[Pod], start: int) -> int:
+        """Deals the next pod, and with it all the rest if they would go the same way. Returns how many."""
+        draft, pod = self._draft, pods[start]
+        if certain := draft.find_certain_host(group, pod):
+            return self._to_host(group, certain[0], pod, certain[1])
+        for demand in group.demands:
+            traits = self._traits_of(demand)
+            if not traits.expressible:
+                return 0
+            if (row := draft.find_host(group, demand)) is not None:
+                return self._to_host(group, demand, pod, row)
+            if offers := self._offers_for(group, demand):
+                dealt = pods[start : start + 1] if traits.singly else pods[start:]
+                if traits.stage == 0:
+                    offers &= draft.pin(demand, offers & group.holding)
+                    draft.record(demand, draft.pick(offers & group.holding), None, len(dealt))
+                key = group, demand, offers
+                hand = self._hands.get(key) or self._hands.setdefault(key, _Hand(*key))
+                hand.count += len(dealt)
+                self._turns.append(_Turn(group, demand, dealt, hand))
+                return len(dealt)
+            if self._problem.restricted or follows(group):
+                return 0  # whether it may give up a preference is for the exact path to say
+        return 0
+
+    def _offers_for(self, group: Group, demand: Demand) -> Mask:
+        """Those of the highest tier that could give it a node now."""
+        draft = self._draft
+        if demand not in self._tiers:
+            self._tiers[demand] = [demand.offers & self._buyable & tier for tier in self._problem.supply.tiers]
+        allowed = (
+            draft.open_offers(g for g in self._problem.gates(group, demand) if not g.tally.per_host)[0]
+            if demand.rules
+            else None
+        )
+        for offers in self._tiers[demand]:
+            offers = offers if allowed is None else offers & allowed
+            if self._problem.min_values.floors:
+                offers = draft.floors_for(offers & group.holding)[0]
+            if offers & group.holding:
+                return offers
+        return 0
+
+    def _to_host(self, group: Group, demand: Demand, pod: Pod, row: int) -> int:
+        self._draft.rooms.occupy(row, group.shape, group.storage)
+        self._draft.topology.record_on_host(demand.counted, row)
+        self._turns.append(_Turn(group, demand, (pod,), row))
+        return 1
+
+    def _items(self, hands: Sequence[_Hand]) -> list[Item]:
+        counters: dict[Hashable, int] = {}
+        kinds = {(hand.demand, hand.group.shape.host_ports): hand for hand in hands}
+        caps = {kind: _caps(hand, counters) for kind, hand in kinds.items()}
+        adds = {kind: self._adds(hand, counters) for kind, hand in kinds.items()}
+        return [
+            Item(hand.count, hand.group.requests, hand.offers, adds[kind], caps[kind])
+            for hand in hands
+            for kind in [(hand.demand, hand.group.shape.host_ports)]
+        ]
+
+    def _adds(self, hand: _Hand, counters: dict[Hashable, int]) -> tuple[int, ...]:
+        # A spread looks only at the pods that are bound before its own.
+        last = self._traits_of(hand.demand).stage == 2
+        counted = [tally for tally in hand.demand.counted if not (last and tally.kind == "spread")]
+        return tuple(counters[key] for key in (*counted, *_ports(hand.group)) if key in counters)
+
+    def _open(self, node: Packed, hands: Sequence[_Hand]) -> Bin | None:
+        draft, allowed = self._draft, self._draft.offers.everything
+        floors = self._problem.min_values.floors
+        for item, _ in node.contents:
+            allowed &= hands[item].offers
+        suitable = allowed
+        if floors:
+            used: Resources = {}
+            for item, count in node.contents:
+                add_resources(used, hands[item].group.requests, count)
+            suitable = self._problem.min_values.keeping(allowed & draft.offers.holding(used), floors)
+        if draft.full or not (suitable & draft.ledger.affordable()) >> node.offer & 1:
+            return None
+        bin = draft.open_bin(allowed, node.offer, floors)
+        for item, count in node.contents:
+            hands[item].bins.append((bin, count))
+        return bin
+
+    def _seat(self, turn: _Turn, row: int) -> int:
+        draft, (group, demand, pods, _) = self._draft, turn
+        draft.rooms.occupy(row, group.shape, group.storage, -1)
+        if self._shaken and not draft.topology.open_hosts(self._problem.gates(group, demand)) >> row & 1:
+            return 0
+        draft.put_on_host(group, demand, pods[0], row)
+        return 1
+
+    def _load(self, turn: _Turn, hand: _Hand) -> int:
+        draft, (group, demand, pods, _), placed = self._draft, turn, 0
+        while placed < len(pods) and hand.bins:
+            bin, count = hand.bins.pop()
+            taken = 1 if demand.rules else min(count, len(pods) - placed)
+            if self._shaken and demand.rules:
+                offers = draft.open_offers(self._problem.gates(group, demand))[0]
+                if not offers >> bin.offer & 1:
+                    continue
+                bin.allowed &= offers
+            if taken < count:
+                hand.bins.append((bin, count - taken))
+            if demand.counted:
+                bin.allowed &= draft.pin_beside(demand, bin.offer)
+            draft.put_in_bin(group, demand, pods[placed : placed + taken], bin)
+            placed += taken
+        return placed
+
+
+def _ports(group: Group) -> list[tuple[int, str]]:
+    """Addresses aside, which costs a node only where pods take one port on different ones."""
+    return list(dict.fromkeys((port.port, port.protocol) for port in group.shape.host_ports))
+
+
+def _caps(hand: _Hand, counters: dict[Hashable, int]) -> tuple[tuple[int, int], ...]:
+    """A cap holds for a node's final count, so one on the pod that has an anti-affinity term covers its inverse too."""
+    caps: dict[Hashable, int] = dict.fromkeys(_ports(hand.group), 1)
+    for rule in hand.demand.rules:
+        if rule.tally.per_host and rule.tally.kind in ("spread", "anti-affinity"):
+            most = rule.source.max_skew if isinstance(rule.source, Spread) else int(rule.itself)
+            caps[rule.tally] = min(most, caps.get(rule.tally, most))
+    return tuple((counters.setdefault(key, len(counters)), most) for key, most in caps.items())

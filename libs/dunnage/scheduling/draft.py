@@ -1,0 +1,192 @@
+"""A plan in the making: pods put on hosts and on new nodes, in an order in which each one's rules hold."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dunnage.scheduling.demands import Demand, Group
+from dunnage.scheduling.masks import Mask, first
+from dunnage.scheduling.min_values import Floors
+from dunnage.scheduling.problem import Problem
+from dunnage.scheduling.rules import Gate, Tally
+from dunnage.scheduling.supply import Ledger
+from dunnage.schema.pods import HostPort, Pod
+from dunnage.schema.units import Resources
+
+Waiting = list[tuple[Group, Sequence[Pod]]]
+
+
+@dataclass(slots=True, eq=False)
+class Bin:
+    """A node to buy. Until the draft is settled, it may become any offer that still suits its pods."""
+
+    site: int
+    allowed: Mask  # by its pods' rules, size aside
+    offer: int  # what it would launch as now, and is charged as
+    floors: Floors
+    used: Resources = field(default_factory=dict)
+    ports: tuple[HostPort, ...] = ()
+    pods: int = 0
+
+
+class Placement(NamedTuple):
+    group: Group
+    demand: Demand
+    pods: Sequence[Pod]
+    site: int
+
+
+class Draft:
+    def __init__(self, problem: Problem, *, shun_exotic: bool = False) -> None:
+        self.problem, self.offers, self.topology = problem, problem.offers, problem.topology
+        self.topology.restore(problem.counts_before)
+        self.rooms = problem.census.rooms()
+        self.ledger = Ledger(problem.offers, problem.supply.limits)
+        self.first_site = len(problem.hosts.seats)
+        self.bins: dict[int, Bin] = {}  # by site
+        self.placements: list[Placement] = []
+        self.unplaced: Waiting = []
+        self.widened: dict[Gate, Gate] = {}  # by the final check, to the domains that its nodes add
+        self._plain = ~problem.offers.exotic if shun_exotic else -1
+        self._next_site = self.first_site
+        self._refusing = 0  # hosts that the request's `destination` has turned down
+        self._candidates: dict[Group, Mask] = {}  # hosts not yet found too full for it
+        self._pinned: dict[tuple[str, str], int] = {}  # pods tied to each domain, to take turns among equal ones
+
+    @property
+    def cost(self) -> int:
+        return sum(int(self.offers.price[bin.offer]) for bin in self.bins.values())
+
+    @property
+    def full(self) -> bool:
+        most = self.problem.request.most_nodes
+        return most is not None and len(self.bins) >= most
+
+    def pick(self, mask: Mask) -> int:
+        return first(mask & self._plain or mask)
+
+    def fitting(self, bin: Bin) -> Mask:
+        return bin.allowed & self.offers.holding(bin.used)
+
+    def find_host(self, group: Group, demand: Demand, among: Mask = -1) -> int | None:
+        """The first that takes one more of these pods."""
+        if not demand.hosts & among:
+            return None
+        if group not in self._candidates:
+            self._candidates[group] = self.rooms.holding(group.shape.requests)
+        mask = self._candidates[group] & demand.hosts & among & ~self._refusing
+        if mask and demand.rules:
+            mask &= self.topology.open_hosts(self.problem.gates(group, demand))
+        destination = self.problem.request.destination
+        while mask:
+            row = first(mask)
+            if destination is not None and not destination(self.problem.hosts.seats[row].host):
+                self._refusing |= 1 << row
+            elif self.rooms.takes(row, group.shape, group.storage):
+                return row
+            self._candidates[group] &= ~(1 << row)
+            mask &= mask - 1
+        return None
+
+    def find_certain_host(self, group: Group, pod: Pod) -> tuple[Demand, int] | None:
+        """kube-scheduler gives up a preference rather than wait, so none is worth a node while a ready one has room."""
+        if len(group.demands) > 1 and not pod.node:
+            for demand in group.demands:
+                if (row := self.find_host(group, demand, self.problem.hosts.started)) is not None:
+                    return demand, row
+        return None
+
+    def put_on_host(self, group: Group, demand: Demand, pod: Pod, row: int) -> None:
+        self.rooms.occupy(row, group.shape, group.storage)
+        self.topology.record_on_host(demand.counted, row)
+        self.placements.append(Placement(group, demand, (pod,), row))
+
+    def open_offers(self, gates: Iterable[Gate]) -> tuple[Mask, Mask]:
+        """The offers, and the sites, that these rules leave open to the next pod."""
+        offers, sites = self.offers.everything, -1
+        for gate in gates:
+            if gate.tally.met_by_daemons:
+                continue
+            if gate.tally.per_host:
+                sites &= gate.open_sites()
+            else:
+                offers &= gate.open_rows(self.offers)
+        return offers, sites
+
+    def pin(self, demand: Demand, mask: Mask) -> Mask:
+        """Chooses, among these offers, one domain of every tally that counts the pod. Returns the offers in them."""
+        pinned = -1
+        for tally in demand.counted:
+            if not tally.per_host:
+                pinned &= self._domain_for(demand, tally, mask & pinned)
+        return pinned
+
+    def pin_beside(self, demand: Demand, offer: int) -> Mask:
+        return self.pin(demand, 1 << offer)
+
+    def record(self, demand: Demand, offer: int, site: int | None, pods: int = 1) -> None:
+        """Counts pods whose domains are those of this offer. Without a site, only beyond their host."""
+        for tally in demand.counted:
+            if tally.per_host:
+                if site is not None:
+                    tally.add(site, pods)
+            elif self.offers.within(tally.scope) >> offer & 1:
+                domain = self.offers.machine(offer).labels[tally.key]
+                tally.add(domain, pods)
+                self._pinned[tally.key, domain] = self._pinned.get((tally.key, domain), 0) + pods
+
+    def floors_for(self, mask: Mask) -> tuple[Mask, Floors]:
+        """Those of these offers that a new node may start from, and the `minValues` that it is then held to."""
+        min_values = self.problem.min_values
+        kept = min_values.keeping(mask, min_values.floors)
+        if kept != mask and self.problem.request.settings.min_values_policy == "BestEffort":
+            return mask, min_values.lowered(mask)
+        return kept, min_values.floors
+
+    def open_bin(self, allowed: Mask, offer: int, floors: Floors) -> Bin:
+        bin = self.bins[self._next_site] = Bin(self._next_site, allowed, offer, floors)
+        self._next_site += 1
+        self.ledger.charge(offer)
+        return bin
+
+    def close_bin(self, bin: Bin) -> None:
+        self.ledger.charge(bin.offer, -1)
+        del self.bins[bin.site]
+
+    def resize(self, bin: Bin, offer: int) -> None:
+        if offer != bin.offer:
+            self.ledger.charge(bin.offer, -1)
+            self.ledger.charge(offer)
+            bin.offer = offer
+
+    def put_in_bin(self, group: Group, demand: Demand, pods: Sequence[Pod], bin: Bin) -> None:
+        """The bin must be pinned for them already."""
+        used, count = bin.used, len(pods)
+        for resource, amount in group.requests.items():
+            used[resource] = used.get(resource, 0) + amount * count
+        bin.ports += group.shape.host_ports
+        bin.pods += count
+        if demand.counted:
+            self.record(demand, bin.offer, bin.site, count)
+        self.placements.append(Placement(group, demand, pods, bin.site))
+
+    def _domain_for(self, demand: Demand, tally: Tally, mask: Mask) -> Mask:
+        scope = self.offers.within(tally.scope)
+        if not scope >> self.pick(mask) & 1:
+            return ~scope
+        found = [
+            (domain, rows & scope) for domain, rows in self.offers.domains(tally.key).items() if rows & scope & mask
+        ]
+        if len(found) == 1:
+            return found[0][1]
+        spreading = tally.kind == "spread" and any(rule.tally is tally for rule in demand.rules)
+
+        def rank(option: tuple[str, Mask]) -> tuple[int, ...]:
+            count, price = tally.counts.get(option[0], 0), int(self.offers.price[self.pick(option[1] & mask)])
+            turn = self._pinned.get((tally.key, option[0]), 0)
+            if tally.kind == "spread":
+                return (count, price, turn) if spreading else (price, count, turn)
+            # Pods that others must avoid stay together, which leaves those others the most domains.
+            return (-count, price, turn)
+
+        return min(found, key=rank)[1]

@@ -1,0 +1,212 @@
+"""The table of hosts, kept in step with the cluster, and the room that one request has left on them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.view import Cluster
+from dunnage.scheduling.masks import Column, Integers, Mask, column_of, mask_of, to_mask
+from dunnage.scheduling.offers import charged_daemons
+from dunnage.scheduling.sites import Sites, clashing, runs_on
+from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS, Storage, attachments_of, storage_of
+from dunnage.schema.labels import NODE_NAME, NOT_READY_TAINT
+from dunnage.schema.pods import HostPort, Pod, Shape
+from dunnage.schema.selectors import Labels, Taint
+from dunnage.schema.storage import CSINode
+from dunnage.schema.units import Resources, add_resources
+from dunnage.schema.workloads import DaemonSet
+
+_NOT_READY = Taint(NOT_READY_TAINT, "NoSchedule")
+
+
+class Seat(NamedTuple):
+    """One host, as a planner or as kube-scheduler sees it."""
+
+    host: Host
+    order: tuple[bool, str]
+    labels: Labels
+    taints: tuple[Taint, ...]
+    allocatable: Resources
+    free: Resources
+    expected: tuple[Shape, ...] = ()  # of pods that it keeps room for: promised ones, and daemons yet to start
+
+    @property
+    def named_labels(self) -> Labels:
+        return self.labels | {NODE_NAME: self.host.shown_name}
+
+
+SeatOf = Callable[[Host, Sequence[DaemonSet]], Seat | None]
+
+
+def planned_seat(host: Host, daemons: Sequence[DaemonSet]) -> Seat | None:
+    """As it will be once it has started and all that it waits for has come."""
+    if host.leaving:
+        return None
+    labels, taints, allocatable = host.labels, host.taints, host.allocatable
+    if host.node and not host.node.ready and not host.starting:
+        taints += (_NOT_READY,)
+    expected = [pod.shape for pod in host.promised_pods]
+    if daemons:
+        present = {pod.owner for pod in host.load.pods.values()}
+        named = labels | {NODE_NAME: host.shown_name}
+        expected += [d.template for d in daemons if d.subject not in present and runs_on(d.template, named, taints)]
+    free = _less(allocatable, host.load.used)
+    for shape in expected:
+        add_resources(free, shape.requests, -1)
+    return Seat(host, (host.starting, host.name), labels, taints, allocatable, free, tuple(expected))
+
+
+def actual_seat(host: Host, _: Sequence[DaemonSet]) -> Seat | None:
+    """As its Node is now."""
+    if (node := host.node) is None:
+        return None
+    taints = node.taints if node.ready else (*node.taints, _NOT_READY)
+    return Seat(
+        host, (False, node.name), node.labels, taints, node.allocatable, _less(node.allocatable, host.load.used)
+    )
+
+
+def _less(allocatable: Resources, used: Resources) -> Resources:
+    free = dict(allocatable)
+    add_resources(free, used, -1)
+    return free
+
+
+class Hosts(Sites):
+    """Rows are in the order in which first-fit tries them: initialized hosts first, then by name."""
+
+    def __init__(self, seats: Iterable[Seat]) -> None:
+        self.seats = sorted(seats, key=lambda seat: seat.order)
+        self.by_name = {seat.host.name: row for row, seat in enumerate(self.seats)}
+        self.by_node = {seat.host.node.name: row for row, seat in enumerate(self.seats) if seat.host.node}
+        self.started: Mask = (1 << sum(not seat.order[0] for seat in self.seats)) - 1
+        self._free: dict[str, Integers] = {}
+        self._allocatable: dict[str, Integers] = {}
+        tainted: dict[tuple[Taint, ...], list[int]] = {}
+        for row, seat in enumerate(self.seats):
+            tainted.setdefault(seat.taints, []).append(row)
+        super().__init__(len(self.seats), self._label_column, {t: mask_of(rows) for t, rows in tainted.items()})
+
+    def free(self, resource: str) -> Integers:
+        if resource not in self._free:
+            self._free[resource] = np.array([seat.free.get(resource, 0) for seat in self.seats], np.int64)
+        return self._free[resource]
+
+    def allocatable(self, resource: str) -> Integers:
+        if resource not in self._allocatable:
+            self._allocatable[resource] = np.array([s.allocatable.get(resource, 0) for s in self.seats], np.int64)
+        return self._allocatable[resource]
+
+    def patch(self, seat: Seat) -> bool:
+        """Takes in a change of room. Any other change needs a new table."""
+        row = self.by_name.get(seat.host.name)
+        if row is None or self.seats[row][:5] != seat[:5]:
+            return False
+        if seat.host.node and self.by_node.get(seat.host.node.name) != row:
+            return False
+        self.seats[row] = seat
+        for resource, column in self._free.items():
+            column[row] = seat.free.get(resource, 0)
+        return True
+
+    def _label_column(self, key: str) -> Column:
+        if key == NODE_NAME:
+            return column_of([seat.host.shown_name for seat in self.seats])
+        return column_of([seat.labels.get(key) for seat in self.seats])
+
+
+class HostWatch:
+    """Looks again only at the hosts that have changed."""
+
+    def __init__(self, cluster: Cluster, seat_of: SeatOf) -> None:
+        self._cluster, self._seat_of = cluster, seat_of
+        self._seats: dict[str, Seat | None] = {}
+        self._daemons: list[DaemonSet] = []
+        self._revision = self._offers_revision = -1
+        self._table = Hosts(())
+
+    def current(self) -> Hosts:
+        cluster, fleet = self._cluster, self._cluster.fleet
+        if self._offers_revision != cluster.offers_revision:
+            self._offers_revision = cluster.offers_revision
+            if (daemons := charged_daemons(cluster)) != self._daemons:
+                self._daemons, self._revision = daemons, -1
+        if self._revision == fleet.revision:
+            return self._table
+        patched = True
+        for name in fleet.changed_since(self._revision):
+            seat = self._seats[name] = self._seat_of(fleet.hosts[name], self._daemons)
+            patched = patched and (self._table.patch(seat) if seat else name not in self._table.by_name)
+        if len(self._seats) != len(fleet.hosts):
+            self._seats = {name: self._seats[name] for name in fleet.hosts}
+            patched = False
+        if not patched:
+            self._table = Hosts(filter(None, self._seats.values()))
+        self._revision = fleet.revision
+        return self._table
+
+
+class Rooms:
+    """Room, ports and attachments on the hosts as one request uses them up. The table is left as it was."""
+
+    def __init__(self, cluster: Cluster, hosts: Hosts) -> None:
+        self.hosts = hosts
+        self._cluster = cluster
+        self._free: dict[str, Integers] = {}
+        self._ports: dict[int, Counter[HostPort]] = {}
+        self._attached: dict[int, Counter[tuple[str, str]]] = {}
+
+    def free(self, resource: str) -> Integers:
+        if resource not in self._free:
+            self._free[resource] = self.hosts.free(resource).copy()
+        return self._free[resource]
+
+    def holding(self, requests: Mapping[str, int]) -> Mask:
+        flags = np.ones(len(self.hosts.seats), np.bool_)
+        for resource, amount in requests.items():
+            flags &= self.free(resource) >= amount
+        return to_mask(flags)
+
+    def takes(self, row: int, shape: Shape, storage: Storage) -> bool:
+        if any(self.free(resource)[row] < amount for resource, amount in shape.requests.items()):
+            return False
+        if shape.host_ports and clashing(shape.host_ports, +self._ports_on(row)):
+            return False
+        return not storage.attachments or self._attaches(row, storage)
+
+    def occupy(self, row: int, shape: Shape, storage: Storage, pods: int = 1) -> None:
+        """A negative number of pods gives their room back."""
+        for resource, amount in shape.requests.items():
+            self.free(resource)[row] -= amount * pods
+        for port in shape.host_ports:
+            self._ports_on(row)[port] += pods
+        for attachment in storage.attachments:
+            self._attached_to(row)[attachment] += pods
+
+    def _attaches(self, row: int, storage: Storage) -> bool:
+        host, attached = self.hosts.seats[row].host, +self._attached_to(row)
+        known = self._cluster.all(CSINode).get(host.shown_name)
+        for driver in {attachment[0] for attachment in storage.attachments if attachment not in attached}:
+            limit = known.attach_limits.get(driver) if known else None
+            if limit is None and host.claim is not None and host.claim.cause != "adopted":
+                limit = USUAL_ATTACH_LIMITS.get(attachments_of(driver))
+            if limit is not None and sum(d == driver for d, _ in {*attached, *storage.attachments}) > limit:
+                return False
+        return True
+
+    def _ports_on(self, row: int) -> Counter[HostPort]:
+        if row not in self._ports:
+            seat = self.hosts.seats[row]
+            shapes = (*(pod.shape for pod in seat.host.load.pods.values()), *seat.expected)
+            self._ports[row] = Counter(port for shape in shapes for port in shape.host_ports)
+        return self._ports[row]
+
+    def _attached_to(self, row: int) -> Counter[tuple[str, str]]:
+        if row not in self._attached:
+            seat = self.hosts.seats[row]
+            pods: list[Pod] = [*seat.host.load.pods.values(), *(seat.host.promised_pods if seat.expected else ())]
+            self._attached[row] = Counter(a for pod in pods for a in storage_of(self._cluster, pod).attachments)
+        return self._attached[row]

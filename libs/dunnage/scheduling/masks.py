@@ -1,0 +1,108 @@
+"""Sets of offers or of hosts as integers, bit i for row i, and label selectors turned into such sets."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dunnage.schema.selectors import Requirement, Selector
+
+Mask = int
+Integers = NDArray[np.int64]
+
+
+def to_mask(flags: NDArray[np.bool_]) -> Mask:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def to_flags(mask: Mask, size: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(mask.to_bytes((size + 7) // 8, "little"), np.uint8)
+    return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)
+
+
+def rows_of(mask: Mask) -> Integers:
+    return np.flatnonzero(to_flags(mask, mask.bit_length()))
+
+
+def mask_of(rows: Iterable[int]) -> Mask:
+    mask = 0
+    for row in rows:
+        mask |= 1 << row
+    return mask
+
+
+def union(masks: Iterable[Mask]) -> Mask:
+    return reduce(or_, masks, 0)
+
+
+def first(mask: Mask) -> int:
+    return (mask ^ (mask - 1)).bit_length() - 1
+
+
+class Column(NamedTuple):
+    """One label of every row. Code 0 is a row without it."""
+
+    codes_by_value: dict[str | None, int]
+    codes: Integers
+
+
+def column_of(values: Iterable[str | None]) -> Column:
+    known: dict[str | None, int] = {None: 0}
+    return Column(known, np.array([known.setdefault(value, len(known)) for value in values], np.int64))
+
+
+class LabelIndex:
+    """Which rows match a selector. A label is read from the rows only when something first asks about it."""
+
+    def __init__(self, size: int, read: Callable[[str], Column]) -> None:
+        self.everything: Mask = (1 << size) - 1
+        self._read = read
+        self._columns: dict[str, Column] = {}
+        self._domains: dict[str, dict[str, Mask]] = {}
+        self._accepted: dict[Requirement, Mask] = {}
+
+    def column(self, key: str) -> Column:
+        if key not in self._columns:
+            self._columns[key] = self._read(key)
+        return self._columns[key]
+
+    def domains(self, key: str) -> dict[str, Mask]:
+        """The rows with each value of a label, sorted by value."""
+        if key not in self._domains:
+            known, codes = self.column(key)
+            masks = ((value, to_mask(codes == code)) for value, code in known.items() if value is not None)
+            self._domains[key] = {value: mask for value, mask in sorted(masks) if mask}
+        return self._domains[key]
+
+    def values(self, key: str, mask: Mask) -> list[str]:
+        known, codes = self.column(key)
+        present = np.bincount(codes[rows_of(mask)], minlength=len(known)).tolist()
+        return sorted(value for value, code in known.items() if value is not None and present[code])
+
+    def having(self, key: str) -> Mask:
+        return self.accepted(Requirement(key, "Exists"))
+
+    def accepted(self, requirement: Requirement) -> Mask:
+        mask = self._accepted.get(requirement)
+        if mask is None:
+            known, codes = self.column(requirement.key)
+            if requirement.operator == "In":  # spares a test of each of thousands of host names
+                passing = np.zeros(len(known), np.bool_)
+                passing[[known[value] for value in requirement.values if value in known]] = True
+            else:
+                passing = np.array([requirement.accepts(value) for value in known])
+            mask = self._accepted[requirement] = to_mask(passing[codes])
+        return mask
+
+    def matching(self, selector: Selector) -> Mask:
+        mask = self.everything
+        for requirement in selector:
+            mask &= self.accepted(requirement)
+        return mask
+
+    def matching_any(self, terms: tuple[Selector, ...]) -> Mask:
+        """No terms at all ask for nothing."""
+        return union(map(self.matching, terms)) if terms else self.everything

@@ -1,0 +1,203 @@
+"""The table of offers: one row for each pool, instance type, zone and capacity type, cheapest first."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dunnage.cluster.view import Cluster
+from dunnage.scheduling.listing import SLOT_KEYS, UNSOLD, Listing, Template, launched_machine, machine_of
+from dunnage.scheduling.masks import Column, Integers, Mask, column_of, rows_of, to_flags, to_mask
+from dunnage.scheduling.open_labels import Picks
+from dunnage.scheduling.sites import Scope, Sites, clashing
+from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
+from dunnage.schema.labels import HOSTNAME, NODE_NAME, NODE_POOL
+from dunnage.schema.machines import Machine
+from dunnage.schema.pods import HostPort
+from dunnage.schema.selectors import Taint
+from dunnage.schema.units import NODES, Resources, add_resources
+from dunnage.schema.workloads import DaemonSet
+
+__all__ = ["Offers", "charged_daemons", "launched_machine"]
+
+UNNAMED = "(new node)"  # its hostname: one that no selector can name
+
+
+def charged_daemons(cluster: Cluster) -> list[DaemonSet]:
+    ignored = cluster.settings("scheduler").ignore_dra_requests
+    return [d for _, d in sorted(cluster.all(DaemonSet).items()) if not (ignored and d.template.resource_claims)]
+
+
+class Offering(NamedTuple):
+    instance_type: str
+    zone: str
+    capacity_type: str
+    price: int
+
+
+class _Ladder:
+    """The rows whose value is at least some amount, for any amount, at the cost of one search."""
+
+    __slots__ = ("_masks", "_steps", "_values")
+
+    def __init__(self, values: Integers) -> None:
+        self._values = values
+        self._steps: list[int] = sorted(set(values.tolist()))
+        self._masks: dict[int, Mask] = {len(self._steps): 0}
+
+    def at_least(self, amount: int) -> Mask:
+        step = bisect_left(self._steps, amount)
+        mask = self._masks.get(step)
+        if mask is None:
+            mask = self._masks[step] = to_mask(self._values >= self._steps[step])
+        return mask
+
+
+class Offers(Sites):
+    def __init__(self, cluster: Cluster, picks: Mapping[str, Sequence[Picks]]) -> None:
+        listing = Listing(cluster, picks)
+        self._overlays = cluster.overlays()
+        self._templates, self._slots = listing.templates, listing.slots
+        template, listed, slot, price = listing.rows.T
+        used = np.flatnonzero(np.bincount(listed))
+        self._models = [listing.models[i] for i in used.tolist()]
+        model = np.searchsorted(used, listed)
+        self._parts = np.column_stack([template, model, slot])
+        self._machines: dict[int, Machine] = {}
+        if self._overlays:
+            price = np.array([self._machine(row).price for row in range(len(price))], np.int64)
+        exotic = np.array([m.exotic for m in self._models], np.bool_)[model]
+        size = np.array([m.type.vcpu for m in self._models], np.int64)[model]
+        # Rows that differ only in zone end up side by side.
+        order = np.lexsort((slot, model, template, size, exotic, price, price == UNSOLD))
+        self._parts = self._parts[order]
+        template, model, slot = self._parts.T
+
+        self.size = len(order)
+        self.price: Integers = price[order]
+        self.model: Integers = model
+        self.zone: Integers = column_of(s.zone for s in self._slots).codes[slot] - 1
+        kinds = column_of(s.capacity_type for s in self._slots)
+        self.kind: Integers = (template * len(self._models) + model) * len(kinds.codes_by_value) + kinds.codes[slot]
+        self.exotic = to_mask(exotic[order])
+        self.priced = to_mask(self.price != UNSOLD)
+        by_taints: dict[tuple[Taint, ...], Mask] = {}
+        self._template_rows = [to_mask(template == i) for i in range(len(self._templates))]
+        for each, rows in zip(self._templates, self._template_rows, strict=True):
+            by_taints[each.pool.taints] = by_taints.get(each.pool.taints, 0) | rows
+        super().__init__(self.size, self._label_column, by_taints)
+        self.pools = self.domains(NODE_POOL)
+        self.daemons = [(daemon, self.within(Scope.of(daemon.template))) for daemon in charged_daemons(cluster)]
+
+        self._offerings: dict[int, Offering] = {}
+        self._twins: dict[int, range] = {}
+        self._room: dict[str, Integers] = {}
+        self._capacity: dict[str, Integers] = {}
+        self._room_ladders: dict[str, _Ladder] = {}
+        self._capacity_ladders: dict[str, _Ladder] = {}
+        self._price_ladder: _Ladder | None = None
+        # Those that their own DaemonSets do not overfill.
+        self.viable = self.holding({name: 0 for daemon, _ in self.daemons for name in daemon.template.requests})
+
+    def template(self, row: int) -> Template:
+        template: Template = self._templates[self._parts[row, 0]]
+        return template
+
+    def machine(self, row: int) -> Machine:
+        if row not in self._machines:
+            self._machines[row] = self._machine(row)
+        return self._machines[row]
+
+    def of_template(self, row: int) -> Mask:
+        """The offers of the same pool, with the same values for its open labels."""
+        mask: Mask = self._template_rows[self._parts[row, 0]]
+        return mask
+
+    def offering(self, row: int) -> Offering:
+        if row not in self._offerings:
+            _, model, slot = self._parts[row].tolist()
+            zone, capacity_type, *_ = self._slots[slot]
+            self._offerings[row] = Offering(self._models[model].type.name, zone, capacity_type, int(self.price[row]))
+        return self._offerings[row]
+
+    def cheapest_of_each(self, key: str, mask: Mask) -> list[int]:
+        """One of these rows for each value of a label, cheapest first."""
+        rows = rows_of(mask)
+        return sorted(rows[np.unique(self.column(key).codes[rows], return_index=True)[1]].tolist())
+
+    def twins(self, row: int) -> range:
+        """This row, and the later ones that differ from it only in zone."""
+        if row not in self._twins:
+            end = row + 1
+            while end < self.size and self.kind[end] == self.kind[row] and self.price[end] == self.price[row]:
+                end += 1
+            self._twins[row] = range(row, end)
+        return self._twins[row]
+
+    def daemon_requests(self, row: int) -> Resources:
+        total: Resources = {}
+        for daemon, mask in self.daemons:
+            if mask >> row & 1:
+                add_resources(total, daemon.template.requests)
+        return total
+
+    def room(self, resource: str) -> Integers:
+        """Allocatable, less the DaemonSets that would run there."""
+        if resource not in self._room:
+            room = self._amounts(resource, "allocatable") + USUAL_ATTACH_LIMITS.get(resource, 0)
+            for daemon, mask in self.daemons:
+                room -= to_flags(mask, self.size) * daemon.template.requests.get(resource, 0)
+            self._room[resource] = room
+        return self._room[resource]
+
+    def capacity(self, resource: str) -> Integers:
+        if resource not in self._capacity:
+            self._capacity[resource] = self._amounts(resource, "capacity") + (resource == NODES)
+        return self._capacity[resource]
+
+    def holding(self, requests: Mapping[str, int]) -> Mask:
+        mask, ladders = self.everything, self._room_ladders
+        for resource, amount in requests.items():
+            ladder = ladders.get(resource) or ladders.setdefault(resource, _Ladder(self.room(resource)))
+            mask &= ladder.at_least(amount)
+        return mask
+
+    def larger_than(self, resource: str, capacity: int) -> Mask:
+        if resource not in self._capacity_ladders:
+            self._capacity_ladders[resource] = _Ladder(self.capacity(resource))
+        return self._capacity_ladders[resource].at_least(capacity + 1)
+
+    def dearer_than(self, price: int) -> Mask:
+        self._price_ladder = self._price_ladder or _Ladder(self.price)
+        return self._price_ladder.at_least(price + 1)
+
+    def taking_ports(self, ports: Iterable[HostPort]) -> Mask:
+        """Those on which a DaemonSet takes one of these."""
+        taken = 0
+        for daemon, mask in self.daemons:
+            if clashing(ports, daemon.template.host_ports):
+                taken |= mask
+        return taken
+
+    def _machine(self, row: int) -> Machine:
+        template, model, slot = self._parts[row].tolist()
+        return machine_of(self._templates[template], self._models[model], self._slots[slot], self._overlays)
+
+    def _amounts(self, resource: str, of: str) -> Integers:
+        if any(resource in overlay.capacity for overlay in self._overlays):
+            return np.array([getattr(self.machine(row), of).get(resource, 0) for row in range(self.size)], np.int64)
+        return np.array([getattr(model, of).get(resource, 0) for model in self._models], np.int64)[self.model]
+
+    def _label_column(self, key: str) -> Column:
+        if key in (HOSTNAME, NODE_NAME):
+            return Column({None: 0, UNNAMED: 1}, np.ones(self.size, np.int64))
+        template, model, slot = self._parts.T
+        if key in SLOT_KEYS:
+            known, codes = column_of(each.labels.get(key) for each in self._slots)
+            return Column(known, codes[slot])
+        known, codes = column_of(
+            [t.labels.get(key) for t in self._templates] + [m.labels.get(key) for m in self._models]
+        )
+        of_template, of_model = codes[template], codes[len(self._templates) + model]
+        return Column(known, np.where(of_template, of_template, of_model))

@@ -1,0 +1,112 @@
+"""Plans where pods go and what to buy for them. The package's docstring gives the stages."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache, partial
+
+from dunnage.cluster.view import Cluster
+from dunnage.scheduling.alternatives import Alternatives
+from dunnage.scheduling.draft import Draft
+from dunnage.scheduling.firstfit import FirstFit
+from dunnage.scheduling.hosts import HostWatch, planned_seat
+from dunnage.scheduling.offers import Offers
+from dunnage.scheduling.open_labels import open_keys, picks_for
+from dunnage.scheduling.problem import Problem
+from dunnage.scheduling.request import Plan, PlannedNode, Request
+from dunnage.scheduling.settling import settle
+from dunnage.scheduling.verdicts import verdicts
+from dunnage.schema.labels import CAPACITY_TYPE, ON_DEMAND, SPOT
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import NodePool
+from dunnage.schema.settings import Settings
+from dunnage.schema.units import PODS
+
+_TABLES_KEPT = 4  # one for each set of values that requests have asked of pools' open labels
+
+
+class Planner:
+    """Keeps its tables between requests. No answer depends on what was asked before."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._hosts = HostWatch(cluster, planned_seat)
+        self._revision = -1
+        self._table = lru_cache(_TABLES_KEPT)(lambda picks: Offers(cluster, dict(picks)))
+
+    def offers(self, pods: Iterable[Pod] = ()) -> Offers:
+        """All that the pools list, short or not, with the open labels that these pods ask about."""
+        if self._revision != self._cluster.offers_revision:
+            self._revision = self._cluster.offers_revision
+            self._table.cache_clear()
+        pools = self._cluster.all(NodePool)
+        shapes = {pod.shape.key: pod.shape for pod in pods} if any(map(open_keys, pools.values())) else {}
+        return self._table(tuple((name, picks_for(pools[name], shapes.values())) for name in sorted(pools)))
+
+    def plan(self, request: Request) -> Plan:
+        problem = Problem(self._cluster, request, self.offers(request.pods), self._hosts.current())
+        return _plan_of(_first_fit(problem))
+
+    def bare_nodes(self, pool: str, count: int, now: datetime, settings: Settings) -> list[PlannedNode]:
+        """Up to so many of the pool's cheapest nodes, for no pod in particular."""
+        request = Request((), now, settings, pools=frozenset([pool]))
+        problem = Problem(self._cluster, request, self.offers(), self._hosts.current())
+        draft = Draft(problem, shun_exotic=True)
+        allowed, floors = draft.floors_for(
+            problem.supply.available & problem.supply.wanted & problem.offers.holding({PODS: 1})
+        )
+        while len(draft.bins) < count and (affordable := allowed & draft.ledger.affordable()):
+            draft.open_bin(allowed, draft.pick(affordable), floors)
+        settle(draft)
+        return _plan_of(draft).nodes
+
+
+def _first_fit(problem: Problem) -> Draft:
+    draft = Draft(problem, shun_exotic=True)
+    draft.unplaced = FirstFit(draft).place([(group, group.pods) for group in problem.groups])
+    settle(draft)
+    return draft
+
+
+def _plan_of(draft: Draft) -> Plan:
+    problem, offers = draft.problem, draft.offers
+    pods: dict[int, list[Pod]] = {site: [] for site in draft.bins}
+    for placement in draft.placements:
+        pods.setdefault(placement.site, []).extend(placement.pods)
+    alternatives, stand_ins = Alternatives(draft), _stand_ins(draft)
+    plan = Plan(unplaced=[pod for _, left in draft.unplaced for pod in left])
+    for site, bin in draft.bins.items():
+        template = offers.template(bin.offer)
+        node = PlannedNode(
+            template.pool.name,
+            offers.machine(bin.offer),
+            pods.pop(site),
+            offers.daemon_requests(bin.offer),
+            template.own_labels,
+            partial(alternatives.choices, bin),
+            stand_in=site in stand_ins,
+            min_values_relaxed=any(
+                floor < problem.min_values.floors[key]
+                for key, floor in bin.floors.items()
+                if key[0] == template.pool.name
+            ),
+        )
+        plan.nodes.append(node)
+    plan.existing = {problem.hosts.seats[row].host.name: pods[row] for row in sorted(pods)}
+    if problem.request.explain:
+        plan.verdicts = verdicts(draft)
+    return plan
+
+
+def _stand_ins(draft: Draft) -> set[int]:
+    """The nodes with a pod that a failure has kept from a pool of higher weight, or from spot."""
+    supply, found = draft.problem.supply, set()
+    if not supply.short and not draft.problem.request.avoid:
+        return set()
+    spot, on_demand = (supply.with_label(CAPACITY_TYPE, kind) for kind in (SPOT, ON_DEMAND))
+    for group, demand, _, site in draft.placements:
+        if bin := draft.bins.get(site):
+            tier = next(i for i, rows in enumerate(supply.tiers) if rows >> bin.offer & 1)
+            better = sum(supply.tiers[:tier]) | (supply.tiers[tier] & spot if on_demand >> bin.offer & 1 else 0)
+            if better & demand.ideal & ~demand.offers & group.holding & supply.within_limits:
+                found.add(site)
+    return found

@@ -1,0 +1,65 @@
+"""Finishes a draft: gives each node its offer, and takes out whatever fails the final check."""
+
+from collections import Counter
+
+from dunnage.scheduling.check import faults
+from dunnage.scheduling.draft import Bin, Draft, Placement
+from dunnage.scheduling.masks import Mask
+from dunnage.schema.labels import ZONE
+from dunnage.schema.units import add_resources
+
+
+def settle(draft: Draft) -> None:
+    while True:
+        _choose_offers(draft)
+        rejected = faults(draft)
+        if not rejected:
+            return
+        _take_out(draft, rejected)
+
+
+def launchable(draft: Draft, bin: Bin) -> Mask:
+    return draft.problem.min_values.keeping(draft.fitting(bin), bin.floors)
+
+
+def beyond_spreads(draft: Draft) -> Mask:
+    """Offers that would show a spread a new, empty domain which its pods cannot follow it into."""
+    offers, mask = draft.offers, 0
+    demands = dict.fromkeys(placement.demand for placement in draft.placements if placement.demand.rules)
+    for gate in (gate for demand in demands for gates in demand.gates.values() for gate in gates):
+        tally = gate.tally
+        if tally.kind == "spread" and gate.rule.required and not tally.per_host:
+            others = sum(rows for domain, rows in offers.domains(tally.key).items() if domain not in gate.domains)
+            mask |= others and others & offers.within(tally.scope)
+    return mask
+
+
+def _choose_offers(draft: Draft) -> None:
+    """The cheapest for each node, in the zone with the fewest nodes among those that sell it at that price."""
+    if not draft.bins:
+        return
+    offers, problem, unwelcome = draft.offers, draft.problem, beyond_spreads(draft)
+    nodes_in = Counter(
+        {zone: (rows & problem.census.present).bit_count() for zone, rows in problem.hosts.domains(ZONE).items()}
+    )
+    for bin in draft.bins.values():
+        mask = launchable(draft, bin) & draft.ledger.affordable(bin.offer) or 1 << bin.offer
+        mask = mask & ~unwelcome or mask
+        offer = min(
+            (row for row in offers.twins(draft.pick(mask)) if mask >> row & 1),
+            key=lambda row: nodes_in[offers.offering(row).zone],
+        )
+        nodes_in[offers.offering(offer).zone] += 1
+        draft.resize(bin, offer)
+
+
+def _take_out(draft: Draft, rejected: list[Placement]) -> None:
+    out = set(map(id, rejected))
+    draft.placements = [placement for placement in draft.placements if id(placement) not in out]
+    for group, _, pods, site in rejected:
+        draft.unplaced.append((group, pods))
+        if bin := draft.bins.get(site):
+            add_resources(bin.used, group.requests, -len(pods))
+            bin.pods -= len(pods)
+            if not bin.pods:
+                draft.close_bin(bin)

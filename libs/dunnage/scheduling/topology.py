@@ -1,0 +1,214 @@
+"""Finds the rules between pods that bear on one request, and counts the pods that they select."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from dunnage.cluster.pods import ShapeGroup
+from dunnage.scheduling.census import Census
+from dunnage.scheduling.masks import Mask
+from dunnage.scheduling.rules import Domain, Gate, Kind, Rule, Tally
+from dunnage.scheduling.sites import Scope, Sites
+from dunnage.schema.labels import HOSTNAME
+from dunnage.schema.pods import PodTerm, Shape, Spread
+from dunnage.schema.selectors import Requirement, matches
+
+Counts = list[dict[Domain, int]]
+# Pods that every one of these terms selects. kube-scheduler reads required affinity so; all else has one term.
+_Selection = tuple[PodTerm, ...]
+_Identity = tuple[str, tuple[tuple[str, str], ...]]  # a namespace and labels: all that a selector sees
+
+
+class Ties(NamedTuple):
+    """What binds a pod to others."""
+
+    rules: tuple[Rule, ...] = ()
+    counted: tuple[Tally, ...] = ()  # the tallies that it adds to
+
+
+UNTIED = Ties()
+
+
+class Topology:
+    def __init__(self, census: Census, shapes: Sequence[Shape], *, preferences: bool, actual: bool = False) -> None:
+        """`actual` keeps to what kube-scheduler would count at this moment, where a plan looks further ahead."""
+        self._census, self._cluster, self._hosts = census, census.cluster, census.hosts
+        self._preferences, self._actual = preferences, actual
+        self._tallies: dict[Hashable, Tally] = {}
+        self._selections: dict[Tally, _Selection] = {}
+        self._own: dict[Hashable, list[tuple[Tally, Spread | PodTerm]]] = {}
+        self._shunning: dict[PodTerm, Tally] = {}
+        self._shunned_for: dict[Tally, PodTerm] = {}
+        self._selecting: dict[_Identity, list[Tally]] = {}
+        self._by_label: dict[tuple[str, str], list[_Identity]] = {}
+        self._interned: dict[Hashable, Ties] = {}
+        self._host_domains: dict[Tally, list[str]] = {}
+
+        own = [self._own_rules(s) if s.spreads or s.affinities or s.anti_affinities else None for s in shapes]
+        if not self._tallies and not self._cluster.pods.repelling:
+            self.ties = [UNTIED] * len(shapes)
+            return
+        identities = [(shape.namespace, tuple(shape.labels.items())) for shape in shapes]
+        self._index(identities)
+        self._count_selected()
+        self._count_shunning()
+        self.ties = [self._ties(rules, self._selecting[who]) for rules, who in zip(own, identities, strict=True)]
+
+    def save(self) -> Counts:
+        return [dict(tally.counts) for tally in self._tallies.values()]
+
+    def restore(self, saved: Counts) -> None:
+        for tally, counts in zip(self._tallies.values(), saved, strict=True):
+            tally.restore(counts)
+
+    def note_daemons(self, daemons: Iterable[tuple[Shape, Mask]]) -> None:
+        for shape, offers in daemons:
+            for tally, selection in self._selections.items():
+                if tally.kind != "spread" and self._selects(selection, shape.namespace, shape.labels):
+                    tally.daemons |= offers
+
+    def gate(self, rule: Rule, offers: Sites | None = None, reachable: Mask = 0) -> Gate:
+        """A spread's domains are those of the hosts in its scope, and those in which the pod could get a node."""
+        tally = rule.tally
+        if tally.kind != "spread":
+            return Gate(rule)
+        hosts = self._hosts.within(tally.scope) & self._census.present
+        if tally.per_host:
+            return Gate(rule, sites=0 if reachable else hosts)
+        if tally not in self._host_domains:
+            self._host_domains[tally] = [d for d, rows in self._hosts.domains(tally.key).items() if rows & hosts]
+        buyable = [d for d, rows in offers.domains(tally.key).items() if rows & reachable] if offers else []
+        return Gate(rule, tuple(dict.fromkeys(self._host_domains[tally] + buyable)))
+
+    def open_hosts(self, gates: Iterable[Gate]) -> Mask:
+        mask = self._hosts.everything
+        for gate in gates:
+            mask &= gate.open_sites() if gate.tally.per_host else gate.open_rows(self._hosts)
+        return mask
+
+    def record_on_host(self, counted: Iterable[Tally], row: int, pods: int = 1) -> None:
+        for tally in counted:
+            if tally.per_host:
+                tally.add(row, pods)
+            elif self._hosts.within(tally.scope) >> row & 1:
+                tally.add(self._hosts.seats[row].labels[tally.key], pods)
+
+    def _own_rules(self, shape: Shape) -> list[tuple[Tally, Spread | PodTerm]]:
+        spec = (shape.namespace, shape.spreads, shape.affinities, shape.anti_affinities, Scope.of(shape))
+        if spec not in self._own:
+            self._own[spec] = list(self._read_rules(shape))
+        return self._own[spec]
+
+    def _read_rules(self, shape: Shape) -> Iterator[tuple[Tally, Spread | PodTerm]]:
+        for spread in shape.spreads:
+            if spread.required or self._preferences:
+                selection = (PodTerm("", spread.selector, (shape.namespace,)),)
+                yield self._tally("spread", spread.key, selection, _scope_of(spread, shape)), spread
+        together = tuple(term for term in shape.affinities if not term.weight)
+        for term in shape.affinities:
+            if not term.weight or self._preferences:
+                yield self._tally("affinity", term.key, (term,) if term.weight else together), term
+        for term in shape.anti_affinities:
+            if not term.weight:
+                self._shunning_tally(term)
+            if not term.weight or self._preferences:
+                yield self._tally("anti-affinity", term.key, (term,)), term
+
+    def _tally(self, kind: Kind, key: str, selection: _Selection, scope: Scope | None = None) -> Tally:
+        identity = (kind, key, selection, scope)
+        if identity not in self._tallies:
+            tally = self._tallies[identity] = Tally(kind, key, scope or Scope((Requirement(key, "Exists"),)))
+            if kind != "shunned":
+                self._selections[tally] = selection
+        return self._tallies[identity]
+
+    def _shunning_tally(self, term: PodTerm) -> Tally:
+        """Counts the pods that have this term, which keeps those that it selects away from them."""
+        if term not in self._shunning:
+            tally = self._shunning[term] = self._tally("shunned", term.key, (term,))
+            self._shunned_for[tally] = term
+        return self._shunning[term]
+
+    def _index(self, identities: Iterable[_Identity]) -> None:
+        for identity in dict.fromkeys(identities):
+            self._selecting[identity] = []
+            for label in identity[1]:
+                self._by_label.setdefault(label, []).append(identity)
+
+    def _selected(self, selection: _Selection) -> list[_Identity]:
+        """Those among the pods of the request."""
+        candidates: Iterable[_Identity] = self._selecting
+        for requirement in selection[0].selector:
+            if requirement.operator == "In":
+                values = dict.fromkeys(requirement.values)
+                candidates = [who for value in values for who in self._by_label.get((requirement.key, value), ())]
+                break
+        return [who for who in candidates if self._selects(selection, who[0], dict(who[1]))]
+
+    def _selects(self, selection: _Selection, namespace: str, labels: dict[str, str]) -> bool:
+        return all(self._reaches(term, namespace) and matches(term.selector, labels) for term in selection)
+
+    def _reaches(self, term: PodTerm, namespace: str) -> bool:
+        if namespace in term.namespaces or term.namespace_selector is None:
+            return namespace in term.namespaces
+        return matches(term.namespace_selector, self._cluster.namespace_labels(namespace))
+
+    def _count_selected(self) -> None:
+        pods = self._cluster.pods
+        for tally, selection in self._selections.items():
+            term = selection[0]
+            if self._actual and tally.kind == "spread" and not term.selector:
+                continue  # to kube-scheduler, a spread's empty selector counts no pod
+            for identity in self._selected(selection):
+                self._selecting[identity].append(tally)
+            listed = dict.fromkeys(term.namespaces) if term.namespace_selector is None else pods.by_namespace
+            groups = [g for name in listed if self._reaches(term, name) for g in pods.select(name, term.selector)]
+            groups = [g for g in groups if self._selects(selection[1:], g.shape.namespace, g.shape.labels)]
+            # A terminating pod still keeps others out, but a plan should not lean on it.
+            terminating = tally.kind == "anti-affinity" or (self._actual and tally.kind == "affinity")
+            self._count(tally, groups, terminating)
+
+    def _count_shunning(self) -> None:
+        owners: dict[PodTerm, list[ShapeGroup]] = {term: [] for term in self._shunning}
+        for group in self._cluster.pods.repelling.values():
+            for term in group.shape.anti_affinities:
+                if not term.weight:
+                    owners.setdefault(term, []).append(group)
+        selected = {term: whom for term in owners if (whom := self._selected((term,)))}
+        # The index's order differs after a restore, and would show in which rule a verdict names.
+        for term in sorted(selected, key=repr):
+            asked = term in self._shunning
+            self._count(tally := self._shunning_tally(term), owners[term], terminating=True)
+            for identity in selected[term] if asked or tally.counts else ():
+                self._selecting[identity].append(tally)
+
+    def _count(self, tally: Tally, groups: Iterable[ShapeGroup], terminating: bool) -> None:
+        for group in groups:
+            for row, pods in self._census.whereabouts(group, terminating=terminating):
+                self.record_on_host((tally,), row, pods)
+        tally.restore({domain: count for domain, count in tally.counts.items() if count})
+
+    def _ties(self, own: list[tuple[Tally, Spread | PodTerm]] | None, selecting: list[Tally]) -> Ties:
+        if not own and not selecting:
+            return UNTIED
+        identity = (id(own), *selecting)
+        if identity not in self._interned:
+            rules = [Rule(tally, source, tally in selecting) for tally, source in own or ()]
+            owned = [self._shunning[r.source] for r in rules if _shuns(r) and isinstance(r.source, PodTerm)]
+            rules += [Rule(t, self._shunned_for[t], t in owned) for t in selecting if t.kind == "shunned"]
+            counted = [tally for tally in selecting if tally.kind != "shunned"] + owned
+            self._interned[identity] = Ties(tuple(rules), tuple(dict.fromkeys(counted)))
+        return self._interned[identity]
+
+
+def _shuns(rule: Rule) -> bool:
+    return rule.tally.kind == "anti-affinity" and rule.required
+
+
+def _scope_of(spread: Spread, shape: Shape) -> Scope:
+    """A node counts only if it has the keys of all the pod's constraints, as in kube-scheduler."""
+    keys = dict.fromkeys(other.key for other in shape.spreads if other.required == spread.required)
+    keyed = tuple(Requirement(key, "Exists") for key in keys if key != HOSTNAME)
+    tolerations = shape.tolerations if spread.honor_taints else None
+    if spread.honor_affinity:
+        return Scope(shape.node_selector + keyed, shape.node_terms, tolerations)
+    return Scope(keyed, (), tolerations)

@@ -1,0 +1,176 @@
+"""Says, pool by pool, why the pods that a draft has left over got no node. Preferences are never the reason."""
+
+import itertools
+from collections.abc import Hashable, Iterator
+
+from dunnage.scheduling.demands import Group
+from dunnage.scheduling.draft import Draft
+from dunnage.scheduling.items import Limit
+from dunnage.scheduling.listing import SLOT_KEYS, Model, is_type_key, required_by
+from dunnage.scheduling.masks import LabelIndex, Mask, column_of, first, rows_of, union
+from dunnage.scheduling.misses import not_offered, too_large, unmet
+from dunnage.scheduling.rules import Gate
+from dunnage.scheduling.supply import PRICE, unusable
+from dunnage.scheduling.wording import summarize
+from dunnage.schema import reasons
+from dunnage.schema.pods import Spread
+from dunnage.schema.pools import NodePool
+from dunnage.schema.provisioning import PodUnschedulable
+from dunnage.schema.reasons import Obstacle, PoolVerdict
+from dunnage.schema.selectors import Selector, untolerated
+
+_DOMAINS_SHOWN = 6
+_MOST_READINGS = 64
+
+
+def verdicts(draft: Draft) -> list[PodUnschedulable]:
+    pools = sorted(draft.problem.cluster.all(NodePool).values(), key=lambda pool: (-pool.weight, pool.name))
+    known: dict[Hashable, tuple[PoolVerdict, ...]] = {}
+    found = []
+    for group, pods in draft.unplaced:
+        alike = (id(group.demands), tuple(group.requests.items())) if group.demands else group
+        if alike not in known:
+            known[alike] = tuple(_Hearing(draft, group, pool).verdict() for pool in pools)
+        obstacle = group.barred or (None if pools else reasons.NoPools())
+        reason = summarize(known[alike], obstacle)
+        found += [PodUnschedulable(pod.key, reason, known[alike], obstacle) for pod in pods]
+    return found
+
+
+def _readings(group: Group) -> list[tuple[Selector, Selector]]:
+    """Each way to meet the pod's terms: its own requirements, and those together with its volumes'."""
+    shape = group.shape
+    ways = itertools.product(shape.node_terms or ((),), *group.storage.terms)
+    return [
+        (shape.node_selector + term, shape.node_selector + term + sum(volumes, ()))
+        for term, *volumes in itertools.islice(ways, _MOST_READINGS)
+    ]
+
+
+def _on_types(selector: Selector) -> Selector:
+    return tuple(requirement for requirement in selector if requirement.key not in SLOT_KEYS)
+
+
+def _on_slots(selector: Selector) -> Selector:
+    return tuple(requirement for requirement in selector if requirement.key in SLOT_KEYS)
+
+
+class _Hearing:
+    """One group before one pool."""
+
+    def __init__(self, draft: Draft, group: Group, pool: NodePool) -> None:
+        self._draft, self._problem, self._offers = draft, draft.problem, draft.offers
+        self._group, self._pool = group, pool
+        offers = self._offers
+        self._rows = offers.pools.get(pool.name, 0)
+        self._fits = self._rows & group.holding & offers.viable & ~offers.taking_ports(group.shape.host_ports)
+        self._sold = self._rows & offers.priced & ~self._problem.supply.sold_out
+        self._readings = _readings(group)
+
+    def verdict(self) -> PoolVerdict:
+        if not self._rows:
+            return PoolVerdict(self._pool.name, False, False, False, (*self._about_pool(), self._no_types()))
+        met = [self._met(selector) for _, selector in self._readings]
+        # The reading that comes nearest speaks for the pod.
+        best = max(range(len(met)), key=lambda i: (bool(met[i][0] & met[i][1] & self._fits), *map(bool, met[i])))
+        required, offered = met[best]
+        suitable = required & offered & self._fits
+        obstacles = list(self._about_pool())
+        if not suitable:
+            obstacles += self._about_types(required, offered, *self._readings[best])
+        elif not obstacles and not self._group.barred:
+            obstacles.append(self._in_the_way(union(r & o & self._fits for r, o in met)))
+        flags = any(r for r, _ in met), bool(self._fits), any(o for _, o in met)
+        return PoolVerdict(self._pool.name, *flags, tuple(obstacles))
+
+    def _met(self, selector: Selector) -> tuple[Mask, Mask]:
+        offers = self._offers
+        return self._rows & offers.matching(_on_types(selector)), self._sold & offers.matching(_on_slots(selector))
+
+    def _about_pool(self) -> Iterator[Obstacle]:
+        cluster, request, pool = self._problem.cluster, self._problem.request, self._pool
+        if problem := unusable(cluster, pool, named=pool.name in (request.pools or ())):
+            yield problem
+        if taint := untolerated(pool.taints, self._group.shape.tolerations):
+            yield reasons.Untolerated(taint)
+        if setback := cluster.shortages.backing_off(pool.name, request.now):
+            yield reasons.BackingOff(setback.code, setback.until, setback.message)
+
+    def _no_types(self) -> reasons.NoTypes:
+        cluster, required = self._problem.cluster, required_by(self._pool)
+        models = [Model(cluster, each, cluster.node_class(self._pool)) for each in cluster.catalog.types]
+        table = LabelIndex(len(models), lambda key: column_of(model.labels.get(key) for model in models))
+        selector = tuple(requirement for requirement in required if is_type_key(requirement.key))
+        if not models or table.matching(selector):
+            return reasons.NoTypes()
+        miss = unmet(table, table.everything, selector, ())
+        return reasons.NoTypes(miss.requirement, miss.hint)
+
+    def _about_types(self, required: Mask, offered: Mask, own: Selector, selector: Selector) -> Iterator[Obstacle]:
+        offers, fits, rows = self._offers, self._fits, self._rows
+
+        def on_requirements(among: Mask) -> Obstacle:
+            return unmet(offers, among, _on_types(selector), offers.template(first(rows)).labels)
+
+        def on_offerings(among: Mask) -> Obstacle:
+            return not_offered(self._problem.supply, self._pool, among, _on_slots(selector), _on_slots(own))
+
+        if not (required and fits and offered):
+            yield from [] if required else [on_requirements(rows)]
+            yield from [] if fits else [too_large(offers, required or rows, self._group)]
+            yield from [] if offered else [on_offerings(required & fits or required or rows)]
+        elif required & fits:
+            yield from (reasons.Apart("offering"), on_offerings(required & fits))
+        elif required & offered:
+            yield from (reasons.Apart("fits"), too_large(offers, required & offered, self._group))
+        elif fits & offered:
+            yield from (reasons.Apart("requirements"), on_requirements(fits & offered))
+        else:
+            yield from (reasons.Apart("two"), too_large(offers, required, self._group), on_offerings(required))
+
+    def _in_the_way(self, suitable: Mask) -> Obstacle:
+        """Some type has all three. What is left is tried in the order in which a packer meets it."""
+        draft, problem, demand = self._draft, self._problem, self._group.demands[-1]
+        for gate in problem.gates(self._group, demand):
+            gate = draft.widened.get(gate, gate)
+            offers, sites = draft.open_offers([gate])
+            beside = gate.tally.daemons if gate.tally.kind == "affinity" else ~gate.tally.daemons
+            if sites >= 0 or not suitable & offers & (beside or -1):
+                return self._blocked(gate, suitable)
+            suitable &= offers & (beside or -1)
+        if not draft.floors_for(suitable)[0]:
+            floors = [(key, n) for (name, key), n in problem.min_values.floors.items() if name == self._pool.name]
+            counts = [(key, floor, problem.min_values.found(self._pool.name, key, suitable)) for key, floor in floors]
+            return next(reasons.TooFewValues(*count) for count in counts if count[2] < count[1])
+        for limit in draft.ledger.limits:
+            if not suitable & ~draft.ledger.beyond(limit, limit.left):
+                return self._over(limit, suitable)
+            suitable &= ~draft.ledger.beyond(limit, limit.left)
+        return reasons.NotBought()
+
+    def _over(self, limit: Limit, suitable: Mask) -> Obstacle:
+        ledger = self._draft.ledger
+        smallest = min(rows_of(suitable).tolist(), key=lambda row: ledger.amount(limit, row))
+        needed, instance_type = ledger.amount(limit, smallest), self._offers.offering(smallest).instance_type
+        if limit.resource == PRICE:
+            cap = self._problem.request.settings.max_cost_per_hour or 0
+            return reasons.CostCapped(cap, cap - limit.left, needed, instance_type)
+        if limit.offers != self._rows or limit.resource not in self._pool.limits:
+            return reasons.ReservationsFull()
+        most = self._pool.limits[limit.resource]
+        return reasons.LimitReached(limit.resource, most, most - limit.left, needed, instance_type)
+
+    def _blocked(self, gate: Gate, suitable: Mask) -> reasons.Blocked:
+        tally, source = gate.tally, gate.rule.source
+        offered, counts = [], {}
+        if not tally.per_host:
+            offered = self._offers.values(tally.key, suitable)
+            domains = sorted({*gate.domains, *map(str, tally.counts)})
+            counts = {domain: tally.counts.get(domain, 0) for domain in domains[:_DOMAINS_SHOWN]}
+        elif tally.counts:
+            counts = {"": sum(tally.counts.values())}
+        skew, fewest = (source.max_skew, source.min_domains) if isinstance(source, Spread) else (0, 0)
+        too_few = fewest if len(gate.domains) < fewest else 0
+        return reasons.Blocked(
+            tally.kind, tally.key, source.selector, counts, tuple(offered[:_DOMAINS_SHOWN]), skew, too_few
+        )

@@ -47,9 +47,9 @@ def test_each_dead_pool_costs_at_most_one_call(weight, latency, packer):
 @pytest.mark.parametrize("replicas", [1, 200])
 @pytest.mark.parametrize("latency", [2, 200])
 def test_a_dead_pool_of_hundreds_of_types_costs_at_most_two(replicas, latency):
-    wide = node_pool("wide", ON_DEMAND, require("karpenter.k8s.aws/instance-category", "In", "m", "r"), weight=100)
-    run = burst([wide, node_pool("c5", ON_DEMAND, family("c5"), weight=10)], ["m*", "r*"], latency, replicas)
-    assert sum(name[0] in "mr" for name in run.cluster.instance_types) >= 200
+    wide = node_pool("wide", ON_DEMAND, require("karpenter.k8s.aws/instance-category", "NotIn", "c"), weight=100)
+    run = burst([wide, node_pool("c5", ON_DEMAND, family("c5"), weight=10)], ["[!c]*"], latency, replicas)
+    assert sum(name[0] != "c" for name in run.cluster.instance_types) >= 200
     assert run.summary["pendingAtEnd"] == 0
     assert run.summary["podWaitSeconds"]["max"] <= BATCH + 3 * latency + BOOT
 

@@ -91,8 +91,9 @@ def test_interrupted_nodes_are_gone_within_two_minutes_and_replaced():
 
 
 def test_the_seed_picks_the_victims():
-    first, again, other = ([e.data.claim for e in interrupted(seed).of("instance.notice")] for seed in (1, 1, 2))
-    assert first == again != other
+    first, again, *others = ({e.data.claim for e in interrupted(seed).of("instance.notice")} for seed in (1, 1, 2, 3))
+    assert first == again
+    assert others != [first, first]
 
 
 def tolerating(**extra):

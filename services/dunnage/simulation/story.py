@@ -19,7 +19,7 @@ from dunnage.schema.workloads import WorkloadScaled
 
 Tone = Literal["asked", "trouble", "action", "good"]
 
-_TOGETHER = timedelta(seconds=1)
+TOGETHER = timedelta(seconds=1)
 _NAMED = 3
 _LOOK_BACK = 8
 
@@ -52,7 +52,7 @@ class Story:
         if cluster.last.void or (told := _asked(event) if event.demand else _happened(event.data, cluster)) is None:
             return
         tone, heading, noun, detail = told
-        recent = (line for line in self.lines[-_LOOK_BACK:] if event.time - line.time < _TOGETHER)
+        recent = (line for line in self.lines[-_LOOK_BACK:] if event.time - line.time < TOGETHER)
         line = next((line for line in recent if line.heading == heading), None)
         if line is None:
             self.lines.append(line := Line(event.time, tone, heading, noun))

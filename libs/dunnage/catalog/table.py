@@ -48,7 +48,7 @@ def read_types(path: Path, zones: tuple[str, ...]) -> tuple[InstanceType, ...]:
     for row in _rows(path):
         found = _instance_type(row, zones)
         if types.setdefault(found.name, found) != found:
-            raise InputError(f"{row.where}: {found.name} is listed twice, with different values")
+            raise InputError(f"{row.where}: is listed twice, with different values")
         if len(types) > MOST_TYPES:
             raise InputError(f"{path}: more than the limit of {MOST_TYPES:,} instance types")
     if not types:
@@ -91,7 +91,7 @@ def _columns(header: list[str], where: str) -> list[str]:
 def _instance_type(row: _Row, zones: tuple[str, ...]) -> InstanceType:
     name = row.required("instance_type", _word)
     row.where += f": {name}"
-    category, generation = _CATEGORY_AND_GENERATION.findall(name)[0]
+    category, generation = category_and_generation(name)
     spot_price = row.optional("spot_price", _price)
     gpus = row.optional("gpu_count", _count) or 0
     return InstanceType(
@@ -115,6 +115,11 @@ def _instance_type(row: _Row, zones: tuple[str, ...]) -> InstanceType:
         on_demand_price=row.optional("on_demand_price", _price),
         spot_prices={} if spot_price is None else dict.fromkeys(zones, spot_price),
     )
+
+
+def category_and_generation(name: str) -> tuple[str, str]:
+    category, generation = _CATEGORY_AND_GENERATION.findall(name)[0]
+    return category, generation
 
 
 def _word(text: str) -> str:

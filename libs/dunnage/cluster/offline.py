@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from dunnage.cluster.fold import apply
 from dunnage.cluster.view import Cluster
@@ -12,6 +13,11 @@ from dunnage.schema.pods import Pod
 from dunnage.schema.storage import PersistentVolumeClaim
 from dunnage.schema.system import ServiceStarted
 from dunnage.schema.workloads import Deployment, Job, LimitRange, ReplicaSet, StatefulSet, Workload
+
+
+class Expansion(NamedTuple):
+    pods: list[Pod]
+    claims: list[PersistentVolumeClaim]
 
 
 def build(
@@ -26,7 +32,8 @@ def build(
     cluster = Cluster()
     fold_all(cluster, [*started, CatalogUpdated(catalog), *admit(payloads)], now)
     if expand:
-        fold_all(cluster, _expansion(cluster), now)
+        made = expansion(cluster)
+        fold_all(cluster, [*made.claims, *made.pods], now)
     return cluster
 
 
@@ -36,17 +43,17 @@ def fold_all(cluster: Cluster, payloads: Iterable[Payload], now: datetime) -> No
         apply(cluster, Event(str(seq), payload.TYPE, "offline", now, payload.subject, payload, FORMAT_VERSION, seq))
 
 
-def _expansion(cluster: Cluster) -> list[Payload]:
-    """Worked out before any is folded, since only the pods of the input count towards a workload's replicas."""
+def expansion(cluster: Cluster) -> Expansion:
+    """What its workloads lack. Only the pods that it has now count towards their replicas."""
     limit_ranges, claims = cluster.all(LimitRange).values(), cluster.all(PersistentVolumeClaim)
     taken = set(cluster.all(Pod))
-    made: list[Payload] = []
+    made = Expansion([], [])
     for workload in _controllers(cluster):
         groups = cluster.pods.select(workload.namespace, workload.selector)
         for pod in missing_pods(workload, (p for group in groups for p in group.pods.values()), limit_ranges, taken):
             taken.add(pod.key)
-            made += [claim for claim in claims_of(workload, pod.name) if claim.key not in claims]
-            made.append(pod)
+            made.claims.extend(claim for claim in claims_of(workload, pod.name) if claim.key not in claims)
+            made.pods.append(pod)
     return made
 
 

@@ -29,12 +29,9 @@ def compact(body: Mapping[str, Any], *, live: bool = False, source: str = "") ->
 def compact_field(field: Field) -> list[Payload]:
     """For a document that may lie within another, as those of a Scenario do."""
     payloads: list[Payload] = []
-    try:
-        for document, kind in _modelled(field):
-            found = kind.read(document)
-            payloads += [found] if isinstance(found, Payload) else found
-    except RecursionError:
-        field.fail("nested too deeply")
+    for document, kind in _modelled(field):
+        found = kind.read(document)
+        payloads += [found] if isinstance(found, Payload) else found
     return payloads
 
 

@@ -48,6 +48,21 @@ def hint(word: str, known: Collection[str], cutoff: float = 0.75) -> str:
     return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 
+def deeper_than(value: object, depth: int) -> bool:
+    """Whether mappings and lists are nested more than `depth` deep in it."""
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(depth):
+        if not level:
+            return False
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if type(outer) is dict else outer)
+            if type(inner) is dict or type(inner) is list
+        ]
+    return bool(level)
+
+
 class Origin:
     """What all the fields of one document share."""
 

@@ -12,6 +12,7 @@ from dunnage.schema import labels
 from dunnage.schema.errors import InputError
 from dunnage.schema.events import Object, Payload
 from dunnage.schema.pools import NodePool
+from dunnage.schema.samples import CustomMetric, ExternalMetric
 from dunnage.schema.selectors import Requirement
 from dunnage.schema.workloads import DaemonSet, Workload
 
@@ -25,7 +26,7 @@ DEFAULT_POOL = NodePool(
     node_class="default",
     template_hash="default",
 )
-_SHOWN_OF_A_KIND = 3
+_SHOWN_OF_A_KIND = 10
 
 
 class Inputs(NamedTuple):
@@ -46,7 +47,9 @@ def load_documents(documents: Iterable[Document], warnings: list[str]) -> Inputs
         payloads, more = compact(body, source=source)
         warnings += more
         for payload in payloads:
-            key = payload.subject if isinstance(payload, Object) else len(found)
+            # A metric's series join those given earlier, where any other object replaces its namesake.
+            replaces = isinstance(payload, Object) and not isinstance(payload, CustomMetric | ExternalMetric)
+            key = payload.subject if replaces else len(found)
             if (earlier := found.get(key)) is not None and earlier != payload:
                 warnings.append(f"{source}: {key}: is defined more than once; the last definition is used")
             found[key] = payload

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any, get_args
 
-from dunnage.manifests.fields import Field
+from dunnage.manifests.fields import Field, deeper_than
 from dunnage.manifests.meta import digest, name_of
 from dunnage.schema.pools import AmiFamily, EC2NodeClass, Kubelet
 from dunnage.schema.units import MEMORY, STORAGE, parse_percent, parse_resource
@@ -182,15 +182,8 @@ def _threshold(text: str) -> str:
 
 def _kubelet_config(field: Field, kubelet: Kubelet) -> dict[str, Any]:
     """Any of the kubelet's settings may pass through. Those that we read get the types that it expects."""
-    if _deeper_than(field.value, _KUBELET_DEPTH):
+    if deeper_than(field.value, _KUBELET_DEPTH):
         field.fail(f"is nested more than {_KUBELET_DEPTH} deep")
     counts = {"maxPods": kubelet.max_pods, "podsPerCore": kubelet.pods_per_core}
     config = field.mapping() | counts | {key: field[key].labels() for key in _KUBELET_MAPPINGS if field[key]}
     return {key: value for key, value in config.items() if value is not None}
-
-
-def _deeper_than(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_deeper_than(each, depth - 1) for each in inner)

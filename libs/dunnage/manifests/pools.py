@@ -49,7 +49,9 @@ def duration_or_never(text: str) -> timedelta | None:
 def read_node_pool(document: Field) -> NodePool:
     metadata = document["metadata"]
     spec = document["spec"].required().expect(("template", "disruption", "limits", "weight", "replicas"))
-    disruption = spec["disruption"].expect(("consolidationPolicy", "consolidateAfter", "budgets"))
+    disruption = spec["disruption"]
+    if not document.origin.live:
+        disruption.only("consolidationPolicy", "consolidateAfter", "budgets")  # a slip here would evict pods
     metadata["name"].parsed(label_value, "")  # it becomes a label of every node
     _refuse_mistyped_overrides(document)
     pool = replace(

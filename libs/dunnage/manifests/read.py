@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from dunnage.manifests.yaml_stream import MOST_DEPTH, YamlStream, number_or_text, stands_alone
+from dunnage.manifests.fields import deeper_than
+from dunnage.manifests.yaml_stream import MOST_DEPTH, TOO_DEEP, YamlStream, number_or_text, stands_alone
 from dunnage.schema.errors import InputError
 from dunnage.schema.files import file_name, read_text
 from dunnage.schema.units import GIB
@@ -39,11 +40,14 @@ def read_documents(paths: Iterable[str | Path], warnings: list[str] | None = Non
 
 def decode_json(data: bytes | str | msgspec.Raw, source: str) -> Any:
     try:
-        return _VALUE.decode(data)
+        value = _VALUE.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{source}: not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     except RecursionError:
-        raise InputError(f"{source}: nested more than the limit of {MOST_DEPTH} deep") from None
+        raise InputError(f"{source}: {TOO_DEEP}") from None
+    if deeper_than(value, MOST_DEPTH):
+        raise InputError(f"{source}: {TOO_DEEP}")
+    return value
 
 
 def _files(given: str | Path) -> list[Path]:
@@ -79,7 +83,7 @@ def _json_outlines(text: str, name: str) -> list[dict[str, msgspec.Raw] | list[m
     try:
         return _OUTLINE.decode_lines(text)
     except RecursionError:
-        raise InputError(f"{name}: nested more than the limit of {MOST_DEPTH} deep") from None
+        raise InputError(f"{name}: {TOO_DEEP}") from None
     except msgspec.DecodeError as error:
         if not name.lower().endswith(".json"):
             return None

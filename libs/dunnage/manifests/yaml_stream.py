@@ -12,10 +12,11 @@ import yaml
 from yaml import events
 from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
-from dunnage.manifests.fields import shown
+from dunnage.manifests.fields import deeper_than, shown
 from dunnage.schema.errors import InputError
 
 MOST_DEPTH = 100
+TOO_DEEP = f"nested more than the limit of {MOST_DEPTH} deep"
 MOST_VALUES = 1_000_000  # in one object; etcd holds none above 1.5 MiB
 # Aliases may stand for this many characters, and so many more for each that has been read.
 ALIAS_ALLOWANCE, ALIAS_RATIO = 4_000_000, 50
@@ -69,17 +70,20 @@ class YamlStream:
                     self._values_left = MOST_VALUES
                     yield from self._document(self._parser.get_event())
         except yaml.MarkedYAMLError as error:
-            self._fail(error.problem_mark, "not valid YAML: " + ", ".join(filter(None, (error.context, error.problem))))
+            cause = ", ".join(filter(None, (error.context, error.problem)))
+            # libyaml looks ahead, and so may meet its own limit before we meet ours.
+            self._fail(error.problem_mark, TOO_DEEP if "nesting depth" in cause else f"not valid YAML: {cause}")
         except yaml.reader.ReaderError as error:
             line = self._text.encode().count(b"\n", 0, error.position) + 1
             raise InputError(f"{self._name}:{line}: not valid YAML: {error.reason}") from None
 
     def _document(self, start: Any) -> Iterator[Parsed]:
+        line = start.start_mark.line + 1
         if type(start) is events.SequenceStartEvent:
             yield from self._entries()
             return
         if type(start) is not events.MappingStartEvent:
-            yield Parsed(start.start_mark.line + 1, self._value(start, 0))
+            yield Parsed(line, self._value(start, 0))
             return
         body: dict[str, Any] = {}
         while type(event := self._parser.get_event()) is not events.MappingEndEvent:
@@ -95,7 +99,7 @@ class YamlStream:
                         body[key].append(entry.value)
             else:
                 self._put(body, key, self._value(first, 1), event)
-        yield Parsed(start.start_mark.line + 1, self._merged(body, start))
+        yield Parsed(line, self._merged(body, start))
 
     def _entries(self) -> Iterator[Parsed]:
         while type(event := self._parser.get_event()) is not events.SequenceEndEvent:
@@ -112,9 +116,9 @@ class YamlStream:
             if event.implicit[0]:
                 value = number_or_text(value) if value[:1] in _NUMBER_STARTS else _WORDS.get(value, value)
         elif kind is events.AliasEvent:
-            return self._alias(event)
+            return self._alias(event, depth)
         elif depth >= MOST_DEPTH:
-            self._fail(event.start_mark, f"nested more than the limit of {MOST_DEPTH} deep")
+            self._fail(event.start_mark, TOO_DEEP)
         elif kind is events.MappingStartEvent:
             value, end = self._mapping(event, depth + 1)
         else:
@@ -141,7 +145,7 @@ class YamlStream:
         if type(event) is events.ScalarEvent:
             self._value(event, 0)
             return str(event.value)
-        if type(event) is not events.AliasEvent or isinstance(key := self._alias(event), dict | list):
+        if type(event) is not events.AliasEvent or isinstance(key := self._alias(event, 0), dict | list):
             self._fail(event.start_mark, "a key must be text")
         return str(key)
 
@@ -161,12 +165,14 @@ class YamlStream:
             merged |= source
         return merged | body
 
-    def _alias(self, event: Any) -> Any:
+    def _alias(self, event: Any, depth: int) -> Any:
         if (anchored := self._anchors.get(event.anchor)) is None:
             self._fail(event.start_mark, f"the alias {shown(event.anchor)} has no finished anchor before it")
         self._aliased += anchored.size
         if self._aliased > ALIAS_ALLOWANCE + ALIAS_RATIO * event.start_mark.index:
             self._fail(event.start_mark, f"aliases expand the file past the limit of {ALIAS_RATIO} times its size")
+        if deeper_than(anchored.value, MOST_DEPTH - depth):
+            self._fail(event.start_mark, TOO_DEEP)
         return anchored.value
 
     def _fail(self, mark: Any, cause: str) -> NoReturn:

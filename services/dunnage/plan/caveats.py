@@ -1,0 +1,102 @@
+"""Warnings that no one document earns: what the input as a whole lacks, and what a plan leaves aside."""
+
+from collections.abc import Iterable, Iterator
+
+from dunnage.catalog.labels import type_labels
+from dunnage.cluster.view import Cluster
+from dunnage.plan.answer import Answer, Replaced, is_static
+from dunnage.schema import labels
+from dunnage.schema.hpa import Hpa
+from dunnage.schema.nodes import NodeClaim
+from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
+from dunnage.schema.scenario import Scenario
+from dunnage.schema.units import counted
+from dunnage.schema.workloads import CapacityBuffer, Workload
+
+_NAMED = 3
+
+
+def caveats(answer: Answer) -> list[str]:
+    cluster = answer.cluster
+    found = [*_left_aside(cluster), *_absent_objects(answer), *_absent_labels(answer), *_scaled_elsewhere(cluster)]
+    return found + list(_of_repacking(cluster, answer.replaced)) if answer.replaced else found
+
+
+def some(names: Iterable[str]) -> str:
+    """`a, b, c and 7 more`."""
+    listed = list(dict.fromkeys(names))
+    return ", ".join(listed[:_NAMED]) + (f" and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else "")
+
+
+def _left_aside(cluster: Cluster) -> Iterator[str]:
+    gates = cluster.settings("scheduler").feature_gates
+    if not gates["NodeOverlay"] and (overlays := some(cluster.all(NodeOverlay))):
+        yield f"NodeOverlay {overlays}: has no effect without FEATURE_GATES=NodeOverlay=true"
+    static = some(pool.name for pool in cluster.all(NodePool).values() if pool.replicas is not None)
+    if static and not gates["StaticCapacity"]:
+        yield f"NodePool {static}: spec.replicas: a static pool gets no nodes without FEATURE_GATES=StaticCapacity=true"
+    if buffers := some(cluster.all(CapacityBuffer)):
+        yield f"CapacityBuffer {buffers}: a plan keeps no spare room; `dunnage simulate` does"
+    if scenarios := some(cluster.all(Scenario)):
+        yield f"Scenario {scenarios}: a plan ignores its steps and settings; `dunnage simulate` runs it"
+    known = cluster.fleet.by_provider_id
+    if claims := some(claim.name for claim in cluster.all(NodeClaim).values() if claim.provider_id not in known):
+        yield f"NodeClaim {claims}: no Node of the input belongs to it, so it does not count as capacity"
+
+
+def _absent_objects(answer: Answer) -> Iterator[str]:
+    cluster = answer.cluster
+    if nodes := some(name for name in cluster.pods.by_node if name not in cluster.fleet.by_node):
+        yield f"Pods name the Node {nodes}, which the input lacks; they are taken as running, and not planned"
+    owners = (owner for owner in cluster.pods.by_owner if owner.startswith("daemonset/") and not cluster.find(owner))
+    if answer.nodes and (daemons := some(owner.partition("/")[2] for owner in owners)):
+        yield f"DaemonSet {daemons}: the input has its pods but not the DaemonSet, so new nodes keep no room for it"
+
+
+def _absent_labels(answer: Answer) -> Iterator[str]:
+    cluster = answer.cluster
+    selectors = [pool.requirements for pool in cluster.all(NodePool).values()]
+    for shape in {id(pod.shape): pod.shape for pod in answer.pods}.values():
+        selectors += [shape.node_selector, *shape.node_terms]
+    asked = {each.key for selector in selectors for each in selector if each.key.startswith(f"{labels.AWS}instance-")}
+    asked &= labels.WELL_KNOWN
+    for instance_type in cluster.catalog.types:
+        if not asked:
+            return
+        asked -= type_labels(instance_type, EC2NodeClass(""), "").keys()
+    for key in sorted(asked):
+        yield f"{key}: no type in the catalogue has this label, so requirements on it see it as absent"
+
+
+def _scaled_elsewhere(cluster: Cluster) -> Iterator[str]:
+    for hpa in cluster.all(Hpa).values():
+        target = cluster.find(hpa.target)
+        if (
+            isinstance(target, Workload)
+            and target.replicas
+            and not hpa.min_replicas <= target.replicas <= hpa.max_replicas
+        ):
+            yield (
+                f"HorizontalPodAutoscaler {hpa.key}: would keep {hpa.target} between {hpa.min_replicas:,} and "
+                f"{hpa.max_replicas:,} replicas; the plan is for the {counted(target.replicas, 'replica')} written"
+            )
+
+
+def _of_repacking(cluster: Cluster, replaced: Replaced) -> Iterator[str]:
+    if static := some(host.name for host in cluster.fleet.by_node.values() if is_static(cluster, host)):
+        yield f"Node {static}: a static pool's nodes stay as they are, and are in neither cost"
+    if not replaced.hosts:
+        yield f"--repack: no Node of a dynamic pool (labelled {labels.NODE_POOL}) is in the input"
+    if pools := some(host.pool for host in replaced.hosts if host.pool not in cluster.all(NodePool)):
+        yield f"NodePool {pools}: the input has its Nodes but not the pool, so their pods are planned on the others"
+    unknown, unpriced_spot = [], []
+    for host in replaced.hosts:
+        machine = host.claim.machine if host.claim else None
+        if machine is None or not machine.price:
+            unknown.append(f"{host.name} ({host.labels.get(labels.INSTANCE_TYPE, 'no instance type')})")
+        elif cluster.instance_types[machine.instance_type].price(machine.zone, machine.capacity_type) is None:
+            unpriced_spot.append(host.name)
+    if unknown:
+        yield f"Node {some(unknown)}: the catalogue has no price, so the current cost leaves it out; give --catalog"
+    if unpriced_spot:
+        yield f"Node {some(unpriced_spot)}: the catalogue has no spot price, so the current cost has it at on-demand"

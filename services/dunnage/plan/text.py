@@ -1,0 +1,150 @@
+"""A plan for people to read. Plain lines, since a plan may have thousands of nodes and is often piped."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from dunnage.plan.answer import Answer, Replaced
+from dunnage.plan.caveats import some
+from dunnage.schema.pods import Pod
+from dunnage.schema.units import (
+    CPU,
+    DOLLAR,
+    GPUS,
+    MEMORY,
+    PODS,
+    Resources,
+    add_resources,
+    counted,
+    format_amount,
+    format_dollars,
+)
+
+_HOURS_A_MONTH = 730
+_HEADINGS = {CPU: "CPU", MEMORY: "MEMORY", PODS: "PODS"} | dict.fromkeys(GPUS, "GPU")
+
+
+def text(answer: Answer) -> str:
+    sections = (_new_nodes(answer), _existing_nodes(answer), _unschedulable(answer), _totals(answer))
+    return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
+
+
+def _new_nodes(answer: Answer) -> Iterator[str]:
+    if not answer.nodes:
+        return
+    nodes = answer.nodes.values()
+    shown = _shown_resources(node.machine.allocatable for node in nodes)
+    rows, all_used, all_room = [], Resources(), Resources()
+    for name, node in answer.nodes.items():
+        machine, used = node.machine, _used(node.daemon_requests, node.pods)
+        add_resources(all_used, used)
+        add_resources(all_room, machine.allocatable)
+        where = (name, machine.instance_type, machine.zone, machine.capacity_type)
+        fill = _fill(used, machine.allocatable, shown)
+        rows.append((*where, _hourly(machine.price), *fill, _workloads(node.pods)))
+    if len(rows) > 1:
+        rows.append(("total", "", "", "", _hourly(answer.cost), *_fill(all_used, all_room, shown), ""))
+    yield "New nodes (requests / allocatable, DaemonSets included)"
+    headings = ("NODE", "TYPE", "ZONE", "CAPACITY", ">$/HOUR", *(f">{_HEADINGS[r]}" for r in shown), "WORKLOADS")
+    yield from _table(headings, rows)
+
+
+def _existing_nodes(answer: Answer) -> Iterator[str]:
+    hosts = [(answer.cluster.fleet.hosts[name], pods) for name, pods in answer.existing.items() if pods]
+    if not hosts:
+        return
+    shown = _shown_resources(host.allocatable for host, _ in hosts)
+    rows = [
+        (
+            host.shown_name,
+            f"{len(pods):,}",
+            *_fill(_used(host.load.used, pods), host.allocatable, shown),
+            _workloads(pods),
+        )
+        for host, pods in hosts
+    ]
+    yield "Existing nodes that take pods"
+    yield from _table(("NODE", ">ADDED", *(f">{_HEADINGS[r]}" for r in shown), "WORKLOADS ADDED"), rows)
+
+
+def _unschedulable(answer: Answer) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for verdict in answer.unschedulable:
+        by_reason.setdefault(verdict.reason, []).append(verdict.pod)
+    if by_reason:
+        yield "Unschedulable"
+    for reason, pods in by_reason.items():
+        yield f"  {some(pods)}\n    {reason}"
+
+
+def _totals(answer: Answer) -> Iterator[str]:
+    if not (answer.pods or answer.nodes or answer.replaced):
+        yield "No pod in the input needs a node."
+        return
+    places = {
+        f"on {counted(len(answer.nodes), 'new node')}": sum(len(node.pods) for node in answer.nodes.values()),
+        "on existing nodes": sum(map(len, answer.existing.values())),
+        "unschedulable": len(answer.unschedulable),
+    }
+    placed = ", ".join(f"{count:,} {place}" for place, count in places.items() if count)
+    yield f"{counted(len(answer.pods), 'pod')}{': ' if placed else ''}{placed}."
+    if answer.replaced and answer.replaced.hosts:
+        yield from _comparison(answer, answer.replaced)
+    else:
+        yield f"Cost: {_cost(answer.cost)}."
+
+
+def _comparison(answer: Answer, replaced: Replaced) -> Iterator[str]:
+    yield f"Now:      {_cost(replaced.cost)} for {counted(len(replaced.hosts), 'managed node')}."
+    yield f"Repacked: {_cost(answer.cost)} for {counted(len(answer.nodes), 'node')}."
+    saving = replaced.cost - answer.cost
+    if answer.unschedulable:
+        yield "The two do not compare: the repacked fleet leaves pods out."
+    elif any(host.claim and not host.claim.machine.price for host in replaced.hosts):
+        yield "The two do not compare: some of today's nodes have no price."
+    elif saving > 0:
+        yield f"Saving:   {_cost(saving)}, which is {saving / replaced.cost:.0%}."
+    else:
+        yield "Repacking saves nothing."
+    if waiting := len(answer.pods) - len(replaced.pods):
+        yield f"The repacked fleet is also planned for {counted(waiting, 'pod')} with no node today."
+
+
+def _cost(price: int) -> str:
+    return f"{format_dollars(price)} an hour ({format_dollars(price * _HOURS_A_MONTH)} a month)"
+
+
+def _hourly(price: int) -> str:
+    return f"{price / DOLLAR:,.4f}"
+
+
+def _used(already: Resources, pods: Iterable[Pod]) -> Resources:
+    used = dict(already)
+    for pod in pods:
+        add_resources(used, pod.shape.requests)
+    return used
+
+
+def _shown_resources(rooms: Iterable[Resources]) -> list[str]:
+    present = {resource for room in rooms for resource, amount in room.items() if amount}
+    return [CPU, MEMORY, *(gpu for gpu in GPUS if gpu in present), PODS]
+
+
+def _fill(used: Resources, room: Resources, resources: Iterable[str]) -> Iterator[str]:
+    for resource in resources:
+        taken, whole = used.get(resource, 0), room.get(resource, 0)
+        share = f" {taken / whole:4.0%}" if whole and resource in (CPU, MEMORY) else ""
+        yield f"{format_amount(resource, taken)}/{format_amount(resource, whole)}{share}" if whole else "-"
+
+
+def _workloads(pods: Iterable[Pod]) -> str:
+    counts = Counter(pod.owner.rpartition("/")[2] or pod.name for pod in pods)
+    return some(name if count == 1 else f"{name} x{count}" for name, count in counts.most_common())
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A column whose heading starts with `>` is aligned right."""
+    lines = [[heading.lstrip(">") for heading in headings], *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligns = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
+    for line in lines:
+        yield "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)).rstrip()

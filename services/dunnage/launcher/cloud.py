@@ -1,13 +1,17 @@
 """What the launcher needs of a cloud."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from dunnage.cluster.state import Claim
+from dunnage.runtime.effects import pauses
 from dunnage.runtime.service import Port
+from dunnage.schema.errors import UnreachableError
 from dunnage.schema.events import Record
 from dunnage.schema.machines import Catalog, CatalogUpdated
 from dunnage.schema.provisioning import LaunchRequested, Refusal
@@ -64,6 +68,20 @@ def grouped_refusals(refused: Iterable[tuple[str, str, str]], capacity_type: str
     for (code, instance_type), where in zones.items():
         types.setdefault((code, tuple(sorted(where))), []).append(instance_type)
     return tuple(Refusal(code, capacity_type, tuple(names), where) for (code, where), names in types.items())
+
+
+async def repeat(every: timedelta, what: str, action: Callable[[], Awaitable[None]]) -> None:
+    """At once, and then until cancelled. A dependency that fails is tried again soon, and stops no other task."""
+    after_failure = pauses()
+    while True:
+        try:
+            await action()
+        except UnreachableError as error:
+            logging.getLogger(__name__).warning("could not %s: %s", what, error)
+            await asyncio.sleep(next(after_failure))
+        else:
+            after_failure = pauses()
+            await asyncio.sleep(every.total_seconds())
 
 
 async def log_catalog(port: Port, catalog: Catalog) -> None:

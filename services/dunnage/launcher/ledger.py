@@ -9,6 +9,7 @@ from nats.aio.client import Client
 from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError, NoKeysError
 from nats.js.kv import KeyValue
 
+from dunnage.eventlog.subjects import Subjects
 from dunnage.launcher.cloud import Launch
 from dunnage.schema.events import Record
 
@@ -52,8 +53,8 @@ class MemoryLedger:
 
 
 class BucketLedger:
-    def __init__(self, bus: Client, name: str, replicas: int) -> None:
-        self._jetstream, self._name, self._replicas = bus.jetstream(), name, replicas
+    def __init__(self, bus: Client, subjects: Subjects) -> None:
+        self._jetstream, self._name, self._log = bus.jetstream(), subjects.cloud, subjects.stream
         self._opened: KeyValue | None = None
 
     async def first(self, key: str, entry: Entry) -> Entry:
@@ -91,7 +92,8 @@ class BucketLedger:
             try:
                 self._opened = await self._jetstream.key_value(self._name)
             except BucketNotFoundError:
-                self._opened = await self._jetstream.create_key_value(bucket=self._name, replicas=self._replicas)
+                replicas = (await self._jetstream.stream_info(self._log)).config.num_replicas
+                self._opened = await self._jetstream.create_key_value(bucket=self._name, replicas=replicas)
         return self._opened
 
 

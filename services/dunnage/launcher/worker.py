@@ -1,25 +1,31 @@
 """Makes the launcher's calls to the cloud, and turns the answers into facts."""
 
 import asyncio
-import logging
-from dunnage.scheduling.offers import launched_machine
+from datetime import timedelta
 
 from dunnage.cluster.state import Claim
-from dunnage.launcher.cloud import Cloud, Launch
+from dunnage.eventlog.subjects import Subjects
+from dunnage.launcher.cloud import Cloud, Launch, repeat
+from dunnage.launcher.ec2 import require_extra
 from dunnage.launcher.ledger import BucketLedger
 from dunnage.launcher.simulated import SimulatedCloud
 from dunnage.launcher.sweep import sweep
 from dunnage.runtime.context import Context
 from dunnage.runtime.service import Port, Worker
+from dunnage.scheduling.offers import launched_machine
 from dunnage.schema.events import Payload
 from dunnage.schema.provisioning import AboutClaim, InstanceTerminated, LaunchFailed, LaunchRequested, LaunchSucceeded
 
-_SWEEP_EVERY_SECONDS = 120
+_SWEEP_EVERY = timedelta(minutes=2)
 
 
 def create_worker(context: Context) -> "LaunchWorker":
-    bucket = f"dunnage-{context.settings.cluster_name}-cloud"
-    ledger = BucketLedger(context.bus, bucket, 1) if context.bus else None
+    if context.settings.cloud_provider == "ec2":
+        require_extra()
+        from dunnage.launcher.ec2.cloud import Ec2Cloud
+
+        return LaunchWorker(Ec2Cloud(context))
+    ledger = BucketLedger(context.bus, Subjects(context.settings.cluster_name)) if context.bus else None
     return LaunchWorker(SimulatedCloud(context.catalog, ledger))
 
 
@@ -30,7 +36,7 @@ class LaunchWorker(Worker):
     async def run(self, port: Port) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._cloud.observe(port))
-            tasks.create_task(self._keep_sweeping(port))
+            tasks.create_task(repeat(_SWEEP_EVERY, "compare the cloud with the log", lambda: sweep(port, self._cloud)))
 
     async def perform(self, port: Port, intent: Payload) -> list[Payload]:
         assert isinstance(intent, AboutClaim)
@@ -42,14 +48,6 @@ class LaunchWorker(Worker):
         ids = known or [found.provider_id for found in await self._cloud.instances() if found.claim == claim.name]
         await self._cloud.terminate(port, ids)
         return [InstanceTerminated(claim.name)]
-
-    async def _keep_sweeping(self, port: Port) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_EVERY_SECONDS)
-            try:
-                await sweep(port, self._cloud)
-            except Exception as error:
-                logging.getLogger(__name__).warning("could not compare the cloud with the log: %s", error)
 
 
 def _result(port: Port, claim: Claim, launch: Launch) -> Payload:

@@ -1,0 +1,74 @@
+"""The image that a node class's selectors give each kind of instance type."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from dunnage.launcher.ec2.api import Aws, Reply, filters, tag_filters, tolerating
+from dunnage.launcher.ec2.market import ARCHITECTURES
+from dunnage.launcher.ec2.spec import NotReadyError, Term
+from dunnage.schema import labels
+from dunnage.schema.machines import InstanceType
+
+# By architecture and accelerator.
+Images = dict[tuple[str, str], str]
+
+_ACCELERATORS = ("standard", "nvidia", "neuron")
+
+
+def image_for(images: Images, instance_type: InstanceType) -> str | None:
+    neuron = f"{labels.AWS}instance-accelerator-count" in instance_type.extra_labels
+    return images.get((instance_type.arch, "nvidia" if instance_type.gpu_name else "neuron" if neuron else "standard"))
+
+
+async def find_images(aws: Aws, terms: tuple[Term, ...], version: str, now: datetime) -> Images:
+    if terms and terms[0].alias:
+        found = {kind: await _parameter(aws, path) for kind, path in _alias_paths(terms[0].alias, version)}
+        return {kind: image for kind, image in found.items() if image}
+    described = [image for term in terms for image in await _describe(aws, term)]
+    # The last of an architecture wins: one in use over a deprecated one, then the newest.
+    described.sort(key=lambda image: (not _deprecated(image, now), image.get("CreationDate", ""), image["ImageId"]))
+    return {
+        (ARCHITECTURES[image["Architecture"]], accelerator): image["ImageId"]
+        for image in described
+        if image["Architecture"] in ARCHITECTURES
+        for accelerator in _ACCELERATORS
+    }
+
+
+def _alias_paths(alias: str, version: str) -> Iterator[tuple[tuple[str, str], str]]:
+    family, _, release = alias.partition("@")
+    for platform, arch in ARCHITECTURES.items():
+        for accelerator in _ACCELERATORS if arch == "amd64" else _ACCELERATORS[:2]:
+            if family == "bottlerocket":
+                variant = f"aws-k8s-{version}" + ("-nvidia" if accelerator == "nvidia" else "")
+                path = f"bottlerocket/{variant}/{platform}/{release.lstrip('v')}"
+            else:
+                pinned = f"amazon-eks-node-al2023-{platform}-{accelerator}-{version}-{release}"
+                name = "recommended" if release == "latest" else pinned
+                path = f"eks/optimized-ami/{version}/amazon-linux-2023/{platform}/{accelerator}/{name}"
+            yield (arch, accelerator), f"/aws/service/{path}/image_id"
+
+
+async def _parameter(aws: Aws, name: str) -> str:
+    with tolerating("ParameterNotFound"):
+        value: str = (await aws.call("ssm", "get_parameter", Name=name))["Parameter"]["Value"]
+        # Whatever else a parameter holds may be a secret, so it is not shown.
+        if not value.startswith("ami-"):
+            raise NotReadyError(f"the SSM parameter {name} does not hold an image's id")
+        return value
+    return ""
+
+
+async def _describe(aws: Aws, term: Term) -> list[Reply]:
+    image_id = await _parameter(aws, term.ssm_parameter) if term.ssm_parameter else term.id
+    wanted = filters({"image-id": image_id, "name": term.name}) + tag_filters(term.tags)
+    if not wanted:
+        return []
+    # Anyone can publish an image under any name.
+    owners = [term.owner] if term.owner else [] if image_id or not term.name else ["self", "amazon"]
+    query = {"Filters": wanted + filters({"state": "available"}), **({"Owners": owners} if owners else {})}
+    return await aws.all("ec2", "describe_images", "Images", IncludeDeprecated=True, **query)
+
+
+def _deprecated(image: Reply, now: datetime) -> bool:
+    return "DeprecationTime" in image and datetime.fromisoformat(image["DeprecationTime"]) <= now

@@ -1,0 +1,73 @@
+"""Finds and terminates instances."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from dunnage.launcher.cloud import Instance
+from dunnage.launcher.ec2.api import Aws, Reply, filters, tag_filters, tolerating
+from dunnage.launcher.ec2.tags import cluster_tag, ownership, tags_of
+from dunnage.schema import labels
+
+_NOT_ENDED = filters({"instance-state-name": ["pending", "running", "stopping", "stopped"]})
+_PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]+)")
+_VALUES_PER_FILTER = 200
+
+log = logging.getLogger(__name__)
+
+
+def instance_id(provider_id: str) -> str | None:
+    found = _PROVIDER_ID.fullmatch(provider_id)
+    return found[1] if found else None
+
+
+class Instances:
+    def __init__(self, aws: Aws, cluster_name: str) -> None:
+        self._aws, self._cluster_name = aws, cluster_name
+
+    async def ours(self, claim: str = "*") -> list[Instance]:
+        tags = ownership(self._cluster_name) | {labels.CLAIM: claim}
+        return [_instance(described) for described in await self._describe(tag_filters(tags))]
+
+    async def ended(self, provider_ids: Sequence[str]) -> list[str]:
+        living = await self._living(provider_ids)
+        return [each for each in provider_ids if instance_id(each) and instance_id(each) not in living]
+
+    async def terminate(self, provider_ids: Sequence[str]) -> None:
+        for key, described in (await self._living(provider_ids)).items():
+            # An adopted Node names its own instance, and could name any in the account.
+            if cluster_tag(self._cluster_name) not in tags_of(described):
+                log.warning("leaving %s running: it lacks the tag %s", key, cluster_tag(self._cluster_name))
+                continue
+            with tolerating("InvalidInstanceID.NotFound"):
+                await self._aws.call("ec2", "terminate_instances", InstanceIds=[key])
+
+    async def _living(self, provider_ids: Sequence[str]) -> dict[str, Reply]:
+        """By a filter, since asking by id fails altogether if one is unknown."""
+        ids = [key for key in map(instance_id, provider_ids) if key]
+        return {
+            described["InstanceId"]: described
+            for start in range(0, len(ids), _VALUES_PER_FILTER)
+            for described in await self._describe(filters({"instance-id": ids[start : start + _VALUES_PER_FILTER]}))
+        }
+
+    async def _describe(self, wanted: list[Reply]) -> list[Reply]:
+        groups = await self._aws.all(
+            "ec2", "describe_instances", "Reservations", Filters=wanted + _NOT_ENDED, MaxResults=1000
+        )
+        return [described for group in groups for described in group["Instances"]]
+
+
+def _instance(described: Reply) -> Instance:
+    zone, tags = described["Placement"]["AvailabilityZone"], tags_of(described)
+    return Instance(
+        f"aws:///{zone}/{described['InstanceId']}",
+        tags[labels.CLAIM],
+        described["InstanceType"],
+        zone,
+        tags.get(labels.CAPACITY_TYPE, labels.ON_DEMAND),
+        described["LaunchTime"],
+        described.get("ImageId", ""),
+        described.get("SubnetId", ""),
+        tuple(sorted(group["GroupId"] for group in described.get("SecurityGroups", ()))),
+    )

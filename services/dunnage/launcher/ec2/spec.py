@@ -1,0 +1,85 @@
+"""The part of an EC2NodeClass that only a launch needs."""
+
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from dunnage.schema.events import Record
+from dunnage.schema.pools import EC2NodeClass
+
+_FAMILIES = ("AL2023", "Bottlerocket", "Custom")
+_UNSUPPORTED = ("placementGroupSelector", "networkInterfaces", "cpuOptions", "connectionTracking")
+
+
+class NotReadyError(Exception):
+    """Nothing can be launched from a node class until someone changes it, or the account."""
+
+
+class Term(Record, frozen=True):
+    """A selector term of any kind. Its fields are ANDed, and terms are ORed."""
+
+    id: str = ""
+    name: str = ""
+    tags: dict[str, str] = {}
+    alias: str = ""
+    owner: str = ""
+    ssm_parameter: str = ""
+    owner_id: str = field(default="", name="ownerID")
+    instance_match_criteria: str = ""
+
+
+class Ebs(Record, frozen=True):
+    volume_size: str = ""
+    volume_type: str | None = None
+    encrypted: bool | None = None
+    delete_on_termination: bool | None = None
+    iops: int | None = None
+    throughput: int | None = None
+    volume_initialization_rate: int | None = None
+    kms_key_id: str | None = field(default=None, name="kmsKeyID")
+    snapshot_id: str | None = field(default=None, name="snapshotID")
+
+
+class Disk(Record, frozen=True):
+    device_name: str
+    ebs: Ebs = Ebs()
+
+
+class MetadataOptions(Record, frozen=True):
+    http_endpoint: str = "enabled"
+    http_protocol_ipv6: str = field(default="disabled", name="httpProtocolIPv6")
+    http_put_response_hop_limit: int = 1
+    http_tokens: str = "required"
+
+
+class Spec(Record, frozen=True):
+    subnet_selector_terms: tuple[Term, ...] = ()
+    security_group_selector_terms: tuple[Term, ...] = ()
+    ami_selector_terms: tuple[Term, ...] = ()
+    capacity_reservation_selector_terms: tuple[Term, ...] = ()
+    role: str = ""
+    instance_profile: str = ""
+    tags: dict[str, str] = {}
+    kubelet: dict[str, Any] = {}
+    block_device_mappings: tuple[Disk, ...] = ()
+    metadata_options: MetadataOptions = MetadataOptions()
+    detailed_monitoring: bool = False
+    associate_public_ip_address: bool | None = field(default=None, name="associatePublicIPAddress")
+    ip_prefix_count: int | None = None
+    context: str = ""
+
+
+def read_spec(node_class: EC2NodeClass) -> Spec:
+    if node_class.family not in _FAMILIES:
+        raise NotReadyError(f"the AMI family {node_class.family} is not supported; use {', '.join(_FAMILIES)}")
+    # A node launched without what these ask for would look right, and be wrong.
+    if unsupported := [name for name in _UNSUPPORTED if node_class.launch.get(name)]:
+        raise NotReadyError(f"spec.{unsupported[0]} is not supported")
+    try:
+        spec = msgspec.convert(node_class.launch, Spec)
+    except msgspec.ValidationError as error:
+        raise NotReadyError(str(error).replace("$", "spec")) from None
+    if bool(spec.role) == bool(spec.instance_profile):
+        raise NotReadyError("it must have one of spec.role and spec.instanceProfile")
+    return spec

@@ -1,0 +1,24 @@
+"""The tags by which instances and launch templates are known as this cluster's, and as ours."""
+
+from collections.abc import Mapping
+
+from dunnage.launcher.ec2.api import Reply
+
+OURS = "dunnage.dev/cluster"
+
+
+def cluster_tag(cluster_name: str) -> str:
+    return f"kubernetes.io/cluster/{cluster_name}"
+
+
+def ownership(cluster_name: str) -> dict[str, str]:
+    return {cluster_tag(cluster_name): "owned", OURS: cluster_name}
+
+
+def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[Reply]:
+    listed = [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+    return [{"ResourceType": resource_type, "Tags": listed} for resource_type in resource_types]
+
+
+def tags_of(described: Reply) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in described.get("Tags", ())}

@@ -1,0 +1,147 @@
+"""Launch templates. Each is named by a hash of its content, so it is made once and never changed."""
+
+import asyncio
+import base64
+import hashlib
+import json
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from dunnage.cluster.host import STEERING
+from dunnage.cluster.state import Claim
+from dunnage.launcher.ec2.api import Aws, Reply, tag_filters, tolerating
+from dunnage.launcher.ec2.node_classes import Resolution
+from dunnage.launcher.ec2.spec import Disk, Ebs, NotReadyError
+from dunnage.launcher.ec2.tags import ownership, tag_specifications
+from dunnage.launcher.ec2.user_data import Bootstrap, user_data
+from dunnage.schema import labels
+from dunnage.schema.selectors import Taint
+from dunnage.schema.units import GIB, parse_quantity
+
+_KEPT_UNUSED = timedelta(hours=1)
+_MOST_USER_DATA_BYTES = 16 * 1024
+_UNREGISTERED = Taint(labels.UNREGISTERED_TAINT, "NoExecute")
+
+
+class Variant(NamedTuple):
+    """What differs between the templates of one launch."""
+
+    image: str
+    max_pods: int
+    reservation: str = ""
+
+
+class Templates:
+    def __init__(self, aws: Aws, cluster_name: str) -> None:
+        self._aws, self._cluster_name = aws, cluster_name
+        self._last_used: dict[str, datetime] = {}
+        self._creating: dict[str, asyncio.Lock] = {}
+
+    async def ensure(self, data: Reply, tags: dict[str, str], now: datetime) -> str:
+        name = "dunnage/" + hashlib.sha256(json.dumps([data, tags], sort_keys=True).encode()).hexdigest()[:32]
+        async with self._creating.setdefault(name, asyncio.Lock()):
+            if name not in self._last_used:
+                with tolerating("InvalidLaunchTemplateName.AlreadyExistsException"):
+                    await self._aws.call(
+                        "ec2",
+                        "create_launch_template",
+                        LaunchTemplateName=name,
+                        LaunchTemplateData=data,
+                        TagSpecifications=tag_specifications(tags, "launch-template"),
+                    )
+            self._last_used[name] = now
+        return name
+
+    def forget(self) -> None:
+        """Someone has deleted one, and EC2 does not say which."""
+        self._last_used.clear()
+
+    async def delete_unused(self, now: datetime) -> None:
+        """A region holds 5,000 at most, and every new image makes more."""
+        ours = tag_filters(ownership(self._cluster_name))
+        for template in await self._aws.all("ec2", "describe_launch_templates", "LaunchTemplates", Filters=ours):
+            name = template["LaunchTemplateName"]
+            if self._last_used.get(name, template["CreateTime"]) + _KEPT_UNUSED < now:
+                self._last_used.pop(name, None)
+                self._creating.pop(name, None)
+                with tolerating("InvalidLaunchTemplateName.NotFoundException"):
+                    await self._aws.call("ec2", "delete_launch_template", LaunchTemplateName=name)
+
+
+def template_data(
+    resolution: Resolution, claim: Claim, capacity_type: str, variant: Variant, profile: str, tags: dict[str, str]
+) -> Reply:
+    spec, metadata = resolution.spec, resolution.spec.metadata_options
+    reservation = {
+        "CapacityReservationPreference": "capacity-reservations-only",
+        "CapacityReservationTarget": {"CapacityReservationId": variant.reservation},
+    }
+    tagged = ("network-interface", *["spot-instances-request"] * (capacity_type == labels.SPOT))
+    return _given(
+        ImageId=variant.image,
+        IamInstanceProfile={"Name": profile},
+        UserData=_encoded_user_data(resolution, claim, capacity_type, variant.max_pods) or None,
+        BlockDeviceMappings=[_disk(disk) for disk in spec.block_device_mappings or _default_disks(resolution)] or None,
+        Monitoring={"Enabled": spec.detailed_monitoring},
+        MetadataOptions={
+            "HttpEndpoint": metadata.http_endpoint,
+            "HttpProtocolIpv6": metadata.http_protocol_ipv6,
+            "HttpPutResponseHopLimit": metadata.http_put_response_hop_limit,
+            "HttpTokens": metadata.http_tokens,
+        },
+        CapacityReservationSpecification=reservation if variant.reservation else None,
+        TagSpecifications=tag_specifications(tags, *tagged),
+        **_network(resolution),
+    )
+
+
+def _encoded_user_data(resolution: Resolution, claim: Claim, capacity_type: str, max_pods: int) -> str:
+    node_class, text = resolution.node_class, resolution.user_data
+    if node_class.family != "Custom" and resolution.joining is not None:
+        # Not the claim's name: that would take a template for every node.
+        node_labels = claim.labels | {labels.NODE_POOL: claim.pool, labels.CAPACITY_TYPE: capacity_type}
+        taints = (*claim.taints, *claim.startup_taints, *[STEERING] * claim.steering, _UNREGISTERED)
+        kubelet = resolution.spec.kubelet | {"maxPods": max_pods}
+        node = Bootstrap(resolution.joining, kubelet, node_labels, taints, node_class.raid0)
+        text = user_data(node_class.family, text, node)
+    if len(data := text.encode()) > _MOST_USER_DATA_BYTES:
+        raise NotReadyError(f"its user data comes to {len(data):,} bytes, and EC2 takes {_MOST_USER_DATA_BYTES:,}")
+    return base64.b64encode(data).decode()
+
+
+def _network(resolution: Resolution) -> Reply:
+    spec, groups = resolution.spec, list(resolution.security_groups)
+    if resolution.joining is not None and ":" in resolution.joining.cidr:
+        options = _given(Ipv6AddressCount=1, PrimaryIpv6=True, Ipv6PrefixCount=spec.ip_prefix_count)
+    else:
+        options = _given(Ipv4PrefixCount=spec.ip_prefix_count)
+    options |= _given(AssociatePublicIpAddress=spec.associate_public_ip_address)
+    # EC2 takes the groups in one place or the other.
+    interfaces = [{"DeviceIndex": 0, "Groups": groups, **options}]
+    return {"NetworkInterfaces": interfaces} if options else {"SecurityGroupIds": groups}
+
+
+def _default_disks(resolution: Resolution) -> list[Disk]:
+    sizes = {"AL2023": {"xvda": "20Gi"}, "Bottlerocket": {"xvda": "4Gi", "xvdb": "20Gi"}}
+    devices = sizes.get(resolution.node_class.family, {})
+    return [Disk(f"/dev/{device}", Ebs(size, "gp3", encrypted=True)) for device, size in devices.items()]
+
+
+def _disk(disk: Disk) -> Reply:
+    ebs = disk.ebs
+    volume = _given(
+        VolumeSize=-(-parse_quantity(ebs.volume_size) // GIB) if ebs.volume_size else None,
+        VolumeType=ebs.volume_type,
+        Encrypted=ebs.encrypted,
+        DeleteOnTermination=ebs.delete_on_termination,
+        Iops=ebs.iops,
+        Throughput=ebs.throughput,
+        VolumeInitializationRate=ebs.volume_initialization_rate,
+        KmsKeyId=ebs.kms_key_id,
+        SnapshotId=ebs.snapshot_id,
+    )
+    return {"DeviceName": disk.device_name, "Ebs": volume}
+
+
+def _given(**fields: Any) -> Reply:
+    return {name: value for name, value in fields.items() if value is not None}

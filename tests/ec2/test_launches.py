@@ -1,0 +1,199 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+import yaml
+
+from dunnage.launcher.ec2.api import AwsError
+from dunnage.launcher.sweep import sweep
+from dunnage.schema.provisioning import ClaimRetired, InstanceTerminated, OrphanCollected, Refusal
+from dunnage.schema.selectors import Taint
+from support.ec2_front import ZONES, Outage, overrides_of
+
+A, B, C = ZONES
+
+
+async def test_a_launch_takes_its_first_choice_and_tags_the_instance(lead, account):
+    leader = lead(account.node_class(tags={"team": "shop"}))
+    launch = await leader.launch("m5.xlarge", "c5.large", zones=(B, A))
+    (instance,) = account.instances()
+    assert (launch.instance_type, launch.zone) == ("m5.xlarge", B)
+    assert launch.provider_id == f"aws:///{B}/{instance['InstanceId']}"
+    assert (instance["InstanceType"], instance["SubnetId"]) == ("m5.xlarge", account.subnets[B])
+    assert launch.security_groups == (account.security_group,)
+    expected = {
+        "team": "shop",
+        f"kubernetes.io/cluster/{account.name}": "owned",
+        "dunnage.dev/cluster": account.name,
+        "dunnage.dev/claim": launch.claim,
+        "karpenter.sh/nodepool": "default",
+        "karpenter.k8s.aws/ec2nodeclass": "default",
+    }
+    assert expected.items() <= instance["Tags"].items()
+
+
+async def test_the_node_is_told_its_cluster_size_labels_and_taints(lead, account):
+    leader = lead(account.node_class())
+    await leader.launch(labels={"team": "shop"}, taints=(Taint("gpu", "NoSchedule", "yes"),), steered=True)
+    text = account.user_data(account.instances()[0]["InstanceId"])
+    spec = yaml.safe_load(text[text.index("apiVersion") : text.rindex("\n--")])["spec"]
+    assert (spec["cluster"]["name"], spec["cluster"]["cidr"]) == (account.name, "172.20.0.0/16")
+    assert spec["kubelet"]["config"]["maxPods"] == 3 * (10 - 1) + 2
+    taints = [taint["key"] for taint in spec["kubelet"]["config"]["registerWithTaints"]]
+    assert taints == ["gpu", "dunnage.dev/steering", "karpenter.sh/unregistered"]
+    labels = "karpenter.sh/capacity-type=on-demand,karpenter.sh/nodepool=default,team=shop"
+    assert spec["kubelet"]["flags"] == [f"--node-labels={labels}"]
+
+
+async def test_each_type_gets_the_image_for_its_architecture_and_accelerator(lead, account):
+    leader = lead(account.node_class())
+    images = [(await leader.launch(name)).image for name in ("m5.large", "m6g.large", "g5.xlarge")]
+    assert images == ["ami-a0860000", "ami-aa640000", "ami-a086f000"]
+
+
+async def test_concurrent_launches_share_their_template_and_profile(lead, account):
+    leader = lead(account.node_class())
+    requests = [await leader.request() for _ in range(4)]
+    await asyncio.gather(*map(leader.perform, requests))
+    assert len(account.instances()) == 4
+    assert len(account.calls("ec2:CreateLaunchTemplate")) == len(account.calls("iam:CreateInstanceProfile")) == 1
+
+
+async def test_errors_beside_an_instance_are_read_too(lead, account):
+    account.front.outages = [Outage("c5.*"), Outage("m5.large", A, code="Unsupported")]
+    launch = await lead(account.node_class()).launch("c5.large", "c5.xlarge", "m5.large", capacity_type="spot")
+    assert (launch.instance_type, launch.zone, launch.capacity_type) == ("m5.large", B, "spot")
+    assert launch.price == 96_000 * 0.45
+    assert launch.refusals == (
+        Refusal("InsufficientInstanceCapacity", "spot", ("c5.large", "c5.xlarge"), ZONES),
+        Refusal("Unsupported", "spot", ("m5.large",), (A,)),
+    )
+
+
+async def test_a_quota_error_covers_every_type_of_the_quota(lead, account):
+    account.front.outages = [Outage(code="VcpuLimitExceeded")]
+    leader = lead(account.node_class())
+    assert (await leader.launch("c5.large")).code == "VcpuLimitExceeded"
+    blocked = {
+        offering: bool(leader.cluster.shortages.blocking(offering[0], A, offering[1], leader.now()))
+        for offering in [("r5.large", "on-demand"), ("r5.large", "spot"), ("g5.xlarge", "on-demand")]
+    }
+    assert list(blocked.values()) == [True, False, False]
+
+
+async def test_an_error_that_is_not_capacity_blames_no_offering(lead, account):
+    account.front.outages = [Outage(code="InvalidBlockDeviceMapping")]
+    failure = await lead(account.node_class()).launch()
+    assert (failure.code, failure.refusals) == ("InvalidBlockDeviceMapping", ())
+
+
+async def test_a_missing_right_is_named(lead, account):
+    account.front.allowed.remove("ec2:CreateFleet")
+    failure = await lead(account.node_class()).launch()
+    assert failure.code == "UnauthorizedOperation"
+    assert "lacks a right that ec2:CreateFleet needs" in failure.message
+
+
+async def test_throttling_is_retried_with_the_same_call(lead, account):
+    leader = lead(account.node_class(), retries=True)
+    request = await leader.request()
+    account.front.throttled["ec2:CreateFleet"] = 1
+    await leader.perform(request)
+    first, second = account.calls("ec2:CreateFleet")
+    assert first == second
+    assert len(account.instances()) == 1
+
+
+@pytest.mark.parametrize("restarted", [False, True], ids=["same process", "successor"])
+async def test_a_lost_reply_leaves_one_instance(lead, account, restarted):
+    leader = lead(account.node_class())
+    request = await leader.request()
+    account.front.lost_replies = 1
+    with pytest.raises(AwsError, match="InternalError"):
+        await leader.perform(request)
+    account.front.image_release = "b"  # so that a successor cannot make the same call
+    launch = await (lead(cluster=leader.cluster) if restarted else leader).perform(request)
+    (instance,) = account.instances()
+    assert launch.provider_id.endswith(instance["InstanceId"])
+
+
+async def test_a_frozen_leader_that_wakes_launches_no_second_instance(lead, account):
+    frozen = lead(account.node_class())
+    request = await frozen.request()
+    successor = lead(cluster=frozen.cluster)
+    launch = await successor.perform(request)
+    assert (await frozen.worker.perform(frozen, request))[0].provider_id == launch.provider_id
+    assert len(account.calls("ec2:CreateFleet")) == 2
+    assert len(account.instances()) == 1
+
+
+async def test_a_reserved_launch_targets_its_reservation(lead, account):
+    held = {"instanceType": "m5.large", "availabilityZone": C, "availableInstanceCount": 2}
+    account.front.reservations = [{"capacityReservationId": name, **held} for name in ("cr-1", "cr-2")]
+    leader = lead(account.node_class(capacityReservationSelectorTerms=[{"id": "cr-2"}]))
+    assert [(r.id, r.zone, r.available) for r in (await leader.resolved()).reservations] == [("cr-2", C, 2)]
+    launch = await leader.launch(capacity_type="reserved", zones=(C,))
+    (template,), (fleet,) = account.calls("ec2:CreateLaunchTemplate"), account.calls("ec2:CreateFleet")
+    target = "LaunchTemplateData.CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
+    assert (template[target], launch.capacity_type) == ("cr-2", "reserved")
+    assert [override["AvailabilityZone"] for override in overrides_of(fleet)] == [C]
+
+
+async def test_a_retired_claim_ends_its_instance_even_if_the_launch_was_never_answered(lead, account):
+    leader = lead(account.node_class())
+    answered, unanswered = await leader.launch(), await leader.request()
+    account.front.lost_replies = 1
+    with pytest.raises(AwsError):
+        await leader.perform(unanswered)
+    assert len(account.instances()) == 2
+    for claim in (answered.claim, unanswered.claim):
+        await leader.append([retired := ClaimRetired(claim, "Empty")])
+        assert await leader.perform(retired) == InstanceTerminated(claim)
+    assert account.instances() == []
+
+
+async def test_only_instances_with_this_clusters_tag_and_ours_and_no_claim_are_orphans(lead, account):
+    leader = lead(account.node_class())
+    owned, ours = {f"kubernetes.io/cluster/{account.name}": "owned"}, {"dunnage.dev/cluster": account.name}
+    claim = {"dunnage.dev/claim": "gone"}
+    orphans = sorted(account.run_instance(owned | ours | claim) for _ in range(7))  # more than a page
+    spared = [
+        (await leader.launch()).provider_id,
+        account.run_instance(owned | {"karpenter.sh/nodepool": "default"}),
+        account.run_instance(ours | claim),
+        account.run_instance(owned | claim | {"dunnage.dev/cluster": "another"}),
+    ]
+    await sweep(leader, leader.worker._cloud)
+    assert len(account.instances()) == 11, "an instance that has only just started is no orphan"
+    leader.ahead = timedelta(minutes=1)
+    await sweep(leader, leader.worker._cloud)
+    assert sorted(fact.provider_id for fact in leader.facts if isinstance(fact, OrphanCollected)) == orphans
+    assert {one["InstanceId"] for one in account.instances()} == {each.rpartition("/")[2] for each in spared}
+
+
+async def test_an_instance_that_someone_else_ended_is_reported(lead, account):
+    leader = lead(account.node_class())
+    lost, _ = await leader.launch(), await leader.launch()
+    account.call("ec2", "terminate_instances", InstanceIds=[lost.provider_id.rpartition("/")[2]])
+    leader.ahead = timedelta(minutes=6)
+    await sweep(leader, leader.worker._cloud)
+    assert [fact for fact in leader.facts if isinstance(fact, InstanceTerminated)] == [InstanceTerminated(lost.claim)]
+
+
+async def test_a_node_cannot_have_an_instance_of_another_cluster_terminated(lead, account):
+    leader = lead(account.node_class())
+    foreign = account.run_instance({"kubernetes.io/cluster/another": "owned"})
+    karpenters = account.run_instance({f"kubernetes.io/cluster/{account.name}": "owned"})
+    await leader.worker._cloud.terminate(leader, [foreign, karpenters, "aws:///us-east-1a/i-0123", "kind://node"])
+    assert [one["InstanceId"] for one in account.instances()] == [foreign.rpartition("/")[2]]
+
+
+async def test_a_template_is_deleted_once_unused_and_made_again_when_needed(lead, account):
+    leader = lead(account.node_class())
+    await leader.launch()
+    for minutes, deletions in [(59, 0), (61, 1)]:
+        leader.ahead = timedelta(minutes=minutes)
+        await leader.worker._cloud._tidy(leader)
+        assert len(account.calls("ec2:DeleteLaunchTemplate")) == deletions
+    await leader.launch()
+    assert len(account.instances()) == len(account.calls("ec2:CreateLaunchTemplate")) == 2

@@ -1,0 +1,75 @@
+"""`dunnage status`: the whole cluster at a glance."""
+
+import asyncio
+import contextlib
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from dunnage.assembly.settings import Given
+from dunnage.cli.bus import connect, follow
+from dunnage.cli.explanation import print_explanation
+from dunnage.cli.history import open_history
+from dunnage.cli.options import Format, LogFile, OutputFormat, Sets, given_settings
+from dunnage.cli.output import console, print_json
+from dunnage.explain.status import status_of
+from dunnage.explain.story import Explanation
+from dunnage.schema.errors import InputError
+
+_REDRAW_SECONDS = 1
+
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date. With -o json, one document a line.")]
+
+
+def status(watch: Watch = False, log: LogFile = None, sets: Sets = None, output: OutputFormat = Format.TEXT) -> None:
+    """Show pending pods, nodes and their cost, unavailable offerings, and each service's leader and lag.
+
+    Example: dunnage status --watch
+    """
+    given = given_settings(sets)
+    if log is None:
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(_from_bus(given, output, watch))
+    elif watch:
+        raise InputError("--watch follows the bus, so it cannot be used with --log")
+    else:
+        _show(_from_file(log, given), output)
+
+
+def _from_file(log: Path, given: Given) -> Explanation:
+    with open_history(log, given) as history:
+        replica = history.replica()
+        for event in history.events():
+            replica.apply(event)
+    if replica.cluster.state.time is None:
+        raise InputError(f"{log}: the log is empty")
+    return status_of(replica.cluster, replica.cluster.state.time, None)
+
+
+async def _from_bus(given: Given, output: Format, watch: bool) -> None:
+    next_draw = 0.0
+    async with connect(given) as bus, contextlib.aclosing(follow(bus)) as replicas:
+        async for replica in replicas:
+            if time.monotonic() < next_draw:
+                continue
+            next_draw = time.monotonic() + _REDRAW_SECONDS
+            found = status_of(replica.cluster, datetime.now(UTC), await bus.leases.holders())
+            if not watch:
+                _show(found, output)
+                return
+            if output is Format.JSON:
+                print(msgspec.json.encode(found.facts).decode(), flush=True)
+            else:
+                console().clear()
+                print_explanation(found)
+
+
+def _show(found: Explanation, output: Format) -> None:
+    if output is Format.JSON:
+        print_json(found.facts)
+    else:
+        print_explanation(found)

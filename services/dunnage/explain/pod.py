@@ -1,0 +1,179 @@
+"""Where a pod is or what it waits for, and how it got there."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.state import Phase, Wait
+from dunnage.cluster.view import Cluster
+from dunnage.explain.story import Explanation, Section, Story
+from dunnage.scheduling.wording import describe
+from dunnage.schema import provisioning as events
+from dunnage.schema.disruption import DisruptionDecided, EvictionRefused, EvictionRequested, PodEvicted
+from dunnage.schema.events import AnyEvent, ObjectDeleted, Payload
+from dunnage.schema.machines import Choice, Machine
+from dunnage.schema.pods import Pod, PodBound, PodChanged
+from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_duration, format_time
+
+_RECENT_EVENTS = 40
+_STARTING = {
+    Phase.CREATED: "which is about to be launched",
+    Phase.LAUNCHING: "which is being launched",
+    Phase.LAUNCHED: "which is booting",
+    Phase.REGISTERED: "which has joined and is not usable yet",
+}
+
+
+def concerns(event: AnyEvent, cluster: Cluster, key: str) -> bool:
+    match event.data:
+        case events.ClaimCreated(pods=pods) | events.PodsNominated(pods=pods):
+            return key in pods
+        case events.PodsAdvised(pods=pods) | events.NominationsLapsed(pods=pods):
+            return key in pods
+        case events.PodsSteered(binds):
+            return any(pod == key for pod, _ in binds)
+        case events.LaunchSucceeded() | events.LaunchFailed() | events.ClaimWithdrawn() | events.ClaimRetired():
+            # A failure has taken back its promises by now, so which claims were this pod's is settled later.
+            return key in cluster.state.waits
+        case DisruptionDecided(nodes=nodes):
+            return key in cluster.pods.by_key and cluster.pods.by_key[key].node in nodes
+    return event.subject == f"pod/{key}"
+
+
+def explain(story: Story, key: str) -> Explanation:
+    pod, wait = story.cluster.pods.by_key.get(key), story.cluster.state.waits.get(key)
+    state, sentence = _present(story, pod, wait)
+    history = [(format_time(time), text) for time, text in _history(story)][-_RECENT_EVENTS:]
+    verdict = wait.verdict if wait else None
+    pools = [
+        {"nodePool": p.node_pool, "requirements": p.requirements, "fits": p.fits, "offering": p.offering}
+        | {"reason": describe(p)}
+        for p in (verdict.pools if verdict else ())
+    ]
+    rows = [[cell if isinstance(cell, str) else "yes" if cell else "no" for cell in pool.values()] for pool in pools]
+    sections = [
+        *([Section("Requests", [_requests(pod)])] if pod else []),
+        *(
+            [Section("Pools", columns=("POOL", "REQUIREMENTS", "FITS", "OFFERING", "WHY NOT"), rows=rows)]
+            if rows
+            else []
+        ),
+        *([Section("History", columns=("TIME", "EVENT"), rows=history)] if history else []),
+    ]
+    facts = {
+        "state": state,
+        "node": (pod and pod.node) or None,
+        "pools": pools,
+        "history": [{"time": time, "event": text} for time, text in history],
+    }
+    return Explanation(f"pod/{key} {sentence.rstrip('.')}.", sections, facts)
+
+
+def _present(story: Story, pod: Pod | None, wait: Wait | None) -> tuple[str, str]:
+    if pod is None:
+        return "deleted", f"was deleted at {format_time(story.events[-1].time)}"
+    if wait is not None:
+        state, awaited = awaiting(story.cluster, pod.key, wait)
+        return state, f"has been pending for {format_duration(story.now - wait.since)}, and {awaited}"
+    if pod.finished:
+        return "finished", f"has {pod.phase.lower()}, and takes up no room"
+    if pod.node:
+        host = story.cluster.fleet.by_node.get(pod.node)
+        bought = f", {_offering(host.claim.machine)} of pool {host.pool}" if host and host.claim else ""
+        verb = "is terminating on" if pod.deleting else "is bound to"
+        return "terminating" if pod.deleting else "bound", f"{verb} {pod.node}{bought}"
+    if pod.shape.gated:
+        return "gated", "has scheduling gates, so no node is sought for it"
+    if pod.tied_to_node:
+        return "unbound", "belongs to a DaemonSet or a node, so no node is bought for it"
+    return "unbound", "is being deleted" if pod.deleting else "has not been marked unschedulable by kube-scheduler"
+
+
+def awaiting(cluster: Cluster, key: str, wait: Wait) -> tuple[str, str]:
+    """A pending pod's state, and the same as a predicate."""
+    if promise := cluster.state.promises.get(key):
+        return "planned", f"waits for {_destination(cluster.fleet.hosts[promise.host])}"
+    if wait.verdict is not None:
+        return "unschedulable", f"is unschedulable: {wait.verdict.reason}"
+    if wait.advised and cluster.shadow("scheduler"):
+        return "advised", "is left to others: in shadow, dunnage only says what it would do"
+    if not cluster.synced:
+        return "waiting", "waits for the watcher to list the cluster"
+    if wait.seq > cluster.state.batched:
+        return "waiting", "waits for the batch window to close"
+    return "waiting", "waits for the scheduler" if cluster.catalog.types else "waits for the launcher's catalogue"
+
+
+def _destination(host: Host) -> str:
+    if host.claim is not None and host.claim.phase in _STARTING:
+        return f"{host.shown_name}, {_STARTING[host.claim.phase]}"
+    return f"its bind to {host.shown_name}, where room is kept for it"
+
+
+def _requests(pod: Pod) -> str:
+    requests = (f"{format_amount(name, amount)} {name}" for name, amount in pod.shape.requests.items() if name != PODS)
+    return ", ".join(requests) or "nothing"
+
+
+def _offering(one: Machine | Choice | events.LaunchSucceeded) -> str:
+    zone = one.zones[0] if isinstance(one, Choice) else one.zone
+    where = f" in {zone}" if zone else ""
+    return f"{one.capacity_type} {one.instance_type}{where} at {format_dollars(one.price)}/h"
+
+
+def _history(story: Story) -> Iterator[tuple[datetime, str]]:
+    hosts, exists = set(), False
+    for event in story.events:
+        data = event.data
+        if isinstance(data, events.ClaimCreated | events.PodsNominated):
+            hosts.add(data.claim if isinstance(data, events.ClaimCreated) else data.host)
+        if isinstance(data, Pod):
+            origin = f" by {data.owner}" if data.owner else ""
+            yield event.time, ("updated" if exists else f"created{origin}") + (f", on {data.node}" if data.node else "")
+        elif (not isinstance(data, events.AboutClaim) or data.claim in hosts) and (text := _told(data)):
+            yield event.time, text
+        exists = isinstance(data, Pod) or (exists and not isinstance(data, ObjectDeleted))
+
+
+def _told(data: Payload) -> str:
+    match data:
+        case events.ClaimCreated():
+            company = f" with {counted(len(data.pods) - 1, 'other pod')}" if len(data.pods) > 1 else ""
+            stand_in = "; a stand-in, because of a shortage" if data.stand_in else ""
+            node = f"{data.claim} of pool {data.node_pool}: {_offering(data.machine)}"
+            return f"planned{company} on a new node, {node}{stand_in}"
+        case events.PodsNominated(host):
+            return f"room kept for it on {host}"
+        case events.PodsAdvised(choice=choice):
+            where = f"a new node of pool {data.node_pool}: {_offering(choice)}" if choice else data.host
+            return f"in shadow: it would go to {where}"
+        case events.LaunchSucceeded():
+            return f"{data.claim} launched: {_offering(data)}"
+        case events.LaunchFailed():
+            types = list(dict.fromkeys(name for refusal in data.refusals for name in refusal.instance_types))
+            tried = ", ".join(types[:3]) + (f" and {len(types) - 3} more" if len(types) > 3 else "")
+            return f"{data.claim} failed to launch: {data.code} ({tried or data.message})"
+        case events.ClaimWithdrawn(claim, reason) | events.ClaimRetired(claim, reason):
+            return f"{claim} was given up: {reason}"
+        case events.PodUnschedulable(reason=reason):
+            return f"unschedulable: {reason}"
+        case events.NominationsLapsed():
+            return "kube-scheduler did not bind it where room was kept, so it is planned again"
+        case events.PodsSteered():
+            return "steered to its planned node"
+        case events.BindRefused(message=message):
+            return f"its bind was refused: {message}"
+        case PodBound(node=node):
+            return f"bound to {node}"
+        case PodChanged():
+            ready = "" if data.ready is None else "ready" if data.ready.status == "True" else "not ready"
+            return ", ".join(filter(None, ((data.phase or "").lower(), ready, "terminating" if data.deleting else "")))
+        case DisruptionDecided():
+            return f"its node is to be drained: {data.reason}; see explain node/{data.nodes[0]}"
+        case EvictionRequested():
+            return "" if data.force_grace_seconds is None else "to be deleted: its node's grace period is running out"
+        case EvictionRefused(message=message):
+            return f"its eviction was refused: {message}"
+        case PodEvicted():
+            return "evicted"
+    return "deleted" if isinstance(data, ObjectDeleted) else ""

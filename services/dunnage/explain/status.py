@@ -1,0 +1,166 @@
+"""The state of the whole cluster: is anything waiting, what does it cost, what is short, and who is running."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from dunnage.cluster.view import Cluster
+from dunnage.eventlog.store import Holder
+from dunnage.explain.pod import awaiting
+from dunnage.explain.story import Explanation, Section
+from dunnage.schema.pools import NodePool
+from dunnage.schema.units import CPU, DOLLAR, MEMORY, counted, format_dollars, format_duration, format_time
+
+_MOST_ROWS = 10
+_HOURS_A_MONTH = 730
+
+Entry = dict[str, Any]
+
+
+def status_of(cluster: Cluster, now: datetime, leaders: Mapping[str, Holder] | None) -> Explanation:
+    """`leaders` is None for a log in a file, of which nobody is in charge."""
+    facts: Entry = {
+        "time": format_time(now),
+        "seq": cluster.state.seq,
+        "mode": "shadow" if cluster.shadow("scheduler") else "act",
+        "paused": bool(cluster.state.moves.paused(now)),
+        "costPerHour": cluster.fleet.cost / DOLLAR,
+        "warnings": list(_warnings(cluster, now)),
+        "services": list(_services(cluster, leaders)),
+        "pending": list(_pending(cluster, now)),
+        "nodes": list(_nodes(cluster)),
+        "unavailable": list(_unavailable(cluster, now)),
+    }
+    cost = f"{format_dollars(cluster.fleet.cost)}/h, or {format_dollars(_HOURS_A_MONTH * cluster.fleet.cost)} a month"
+    counts = f"{counted(len(facts['pending']), 'pending pod')}, {counted(len(facts['nodes']), 'node')}"
+    sections = (
+        Section("Attention", facts["warnings"]),
+        _pending_section(facts["pending"]),
+        _pools_section(cluster),
+        _unavailable_section(facts["unavailable"]),
+        _services_section(facts["services"], live=leaders is not None),
+    )
+    return Explanation(f"{counts}, {cost} (at {facts['time']})", [s for s in sections if s.lines or s.rows], facts)
+
+
+def _warnings(cluster: Cluster, now: datetime) -> Iterator[str]:
+    if cluster.state.rival:
+        yield f"Karpenter holds its leader lease ({cluster.state.rival}), so dunnage does not act."
+    elif cluster.shadow("scheduler"):
+        yield "In shadow: dunnage records and advises, and changes nothing. MODE=act lets it act."
+    if not cluster.fresh(now):
+        yield "The watcher's view of the cluster is out of date, so nothing is disrupted."
+    if cluster.state.moves.paused(now):
+        yield "Voluntary disruption is paused; `dunnage resume` ends that."
+    if not cluster.all(NodePool):
+        yield "There is no NodePool, so no node can be bought."
+    for name, resolved in sorted(cluster.state.resolved_classes.items()):
+        if resolved.problem:
+            yield f"The node class {name} launches nothing: {resolved.problem}"
+    for pool, setback in sorted(cluster.state.setbacks.items()):
+        if setback.until > now:
+            failures = f"{counted(setback.rounds, 'failed round')} ({setback.code})"
+            yield f"The pool {pool} launches nothing until {format_time(setback.until)}, after {failures}."
+
+
+def _services(cluster: Cluster, leaders: Mapping[str, Holder] | None) -> Iterator[Entry]:
+    for name, started in sorted(cluster.state.services.items()):
+        leader = (leaders or {}).get(name)
+        lag = max(cluster.state.seq - leader.seq, 0) if leader else None
+        yield {"service": name, "version": started.version, "leader": leader.name if leader else None, "lag": lag}
+
+
+def _services_section(services: list[Entry], *, live: bool) -> Section:
+    if not live:
+        return Section("Services", [", ".join(f"{s['service']} {s['version']}" for s in services)] if services else [])
+    rows = [
+        (s["service"], s["version"], s["leader"] or "NONE", f"{s['lag']:,}" if s["leader"] else "") for s in services
+    ]
+    return Section("Services", columns=("SERVICE", "VERSION", "LEADER", ">LAG (MESSAGES)"), rows=rows)
+
+
+def _pending(cluster: Cluster, now: datetime) -> Iterator[Entry]:
+    for key, wait in cluster.state.waits.items():
+        state, reason = awaiting(cluster, key, wait)
+        waited = max((now - wait.since).total_seconds(), 0)
+        yield {
+            "pod": key,
+            "waitSeconds": waited,
+            "waited": format_duration(now - wait.since),
+            "state": state,
+            "reason": reason,
+        }
+
+
+def _pending_section(pending: list[Entry]) -> Section:
+    """Pods that wait for the same thing share a row, under the oldest of them."""
+    sizes, oldest = Counter(pod["reason"] for pod in pending), {pod["reason"]: pod for pod in reversed(pending)}
+    ranked = sorted(oldest.values(), key=lambda pod: (pod["state"] != "unschedulable", -pod["waitSeconds"]))
+    rows = [(str(sizes[pod["reason"]]), pod["pod"], pod["waited"], pod["reason"]) for pod in ranked]
+    return _cut(Section("Pending pods", columns=(">PODS", "OLDEST", ">WAITED", "WHY"), rows=rows))
+
+
+def _nodes(cluster: Cluster) -> Iterator[Entry]:
+    for _, host in sorted(cluster.fleet.hosts.items()):
+        if claim := host.claim:
+            yield {
+                "name": host.shown_name,
+                "nodePool": claim.pool,
+                "instanceType": claim.machine.instance_type,
+                "zone": claim.machine.zone,
+                "capacityType": claim.machine.capacity_type,
+                "pricePerHour": claim.machine.price / DOLLAR,
+                "state": "leaving" if host.leaving else "starting" if host.starting else "running",
+                "podCount": len(host.load.pods),
+            }
+
+
+def _pools_section(cluster: Cluster) -> Section:
+    totals: dict[str, Counter[str]] = {name: Counter() for name in cluster.all(NodePool)}
+    for host in cluster.fleet.hosts.values():
+        total = totals.setdefault(host.pool, Counter())
+        total.update(nodes=1, starting=host.starting, leaving=host.leaving, pods=len(host.load.pods))
+        total.update(price=host.claim.machine.price if host.claim else 0)
+        for resource in (CPU, MEMORY):
+            total.update(
+                {resource: host.load.used.get(resource, 0), f"all {resource}": host.allocatable.get(resource, 0)}
+            )
+    rows = [
+        (
+            pool or "(unmanaged)",
+            *(f"{total[name]:,}" for name in ("nodes", "starting", "leaving", "pods")),
+            *(f"{total[r] / total[f'all {r}']:.0%}" if total[f"all {r}"] else "" for r in (CPU, MEMORY)),
+            f"{format_dollars(total['price'])}/h" if pool else "",
+        )
+        for pool, total in sorted(totals.items())
+    ]
+    columns = ("POOL", ">NODES", ">STARTING", ">LEAVING", ">PODS", ">CPU", ">MEMORY", ">COST")
+    return Section("Nodes", columns=columns, rows=rows)
+
+
+def _unavailable(cluster: Cluster, now: datetime) -> Iterator[Entry]:
+    for shortage in cluster.shortages.current(now):
+        yield {
+            "instanceType": shortage.instance_type
+            or (f"all of the {shortage.quota} quota" if shortage.quota else "all"),
+            "zone": shortage.zone or "all",
+            "capacityType": shortage.capacity_type or "all",
+            "code": shortage.code,
+            "until": format_time(shortage.until),
+        }
+
+
+def _unavailable_section(offerings: list[Entry]) -> Section:
+    zones: dict[tuple[str, ...], list[str]] = {}
+    for one in offerings:
+        zones.setdefault((one["instanceType"], one["capacityType"], one["code"], one["until"]), []).append(one["zone"])
+    rows = [(*rest, ", ".join(sorted(where))) for rest, where in sorted(zones.items())]
+    return _cut(Section("Unavailable offerings", columns=("TYPE", "CAPACITY", "CAUSE", "UNTIL", "ZONES"), rows=rows))
+
+
+def _cut(section: Section) -> Section:
+    if len(section.rows) <= _MOST_ROWS:
+        return section
+    title = f"{section.title} ({_MOST_ROWS} of {len(section.rows):,} rows; -o json has all)"
+    return Section(title, columns=section.columns, rows=section.rows[:_MOST_ROWS])

@@ -1,0 +1,106 @@
+"""Pods as arrays, gathered into a bounded number of classes, with the offers that matter to them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dunnage.scheduling.fleet.bins import Problem
+from dunnage.scheduling.fleet.shelf import Flags, Floats
+from dunnage.scheduling.masks import Integers, to_flags
+
+_MOST_CLASSES = 300
+# Steps to each doubling of a request, from as good as exact to as coarse as is of any use.
+_FINENESS = (1024, 8, 4, 3, 2, 1)
+
+
+class ItemTable(NamedTuple):
+    """A problem's items as arrays. Amounts are whole numbers, which floats hold exactly up to 8 PiB."""
+
+    need: Floats  # by item and resource
+    mask: Integers
+    rules: Integers
+    most: Integers  # of its like on one node
+    crowd: Integers  # the counter that says so, or -1
+
+    @classmethod
+    def of(cls, problem: Problem) -> "ItemTable":
+        rules = np.array(problem.rules_of)
+        most, crowd = np.array([each.crowd for each in problem.rules])[rules].T
+        return cls(np.array(problem.need_of, np.float64), np.array(problem.mask_of), rules, most, crowd)
+
+
+class Batch:
+    """Arrays are by class (or mask), offer and resource, in that order. Offers and masks are numbered afresh."""
+
+    def __init__(self, problem: Problem, items: ItemTable, pods: Integers) -> None:
+        self.problem, self.items = problem, items
+        counts = np.bincount(pods)
+        present = np.flatnonzero(counts)
+        demand = (items.need[present] * counts[present, None]).sum(0)
+        self.demand: Floats = np.maximum(demand, 1)
+
+        shelf, masks = problem.shelf, np.flatnonzero(np.bincount(items.mask[present]))
+        rows = shelf.frontier([problem.masks[mask] for mask in masks], tuple(map(int, demand)))
+        self.cost: Floats = shelf.costs[rows]
+        self.large: Flags = shelf.large[rows]
+        self.room: Floats = np.clip(shelf.room(rows), 0, demand)
+        self.accepted: Flags = np.array([to_flags(problem.masks[mask], len(shelf.cost))[rows] for mask in masks])
+        # The least that a unit of each resource can cost: a common measure for pods of different shapes.
+        unit_cost = 1 / np.maximum((self.room / self.cost[:, None]).max(0), 1e-30)
+        self.least_cost = float((demand * unit_cost).max())
+
+        class_of = np.zeros(len(counts), np.int64)
+        class_of[present] = _classify(items, present)
+        self.pods: Integers = pods[np.argsort(class_of[pods], kind="stable")]
+        self.count: Integers = np.bincount(class_of[pods])
+        self.start: Integers = self.count.cumsum() - self.count
+        needs = items.need[self.pods]
+        self.need: Floats = np.maximum.reduceat(needs, self.start)  # so that room for a class is room for its pods
+        self.load: Floats = np.add.reduceat(needs, self.start)
+        self.size: Floats = (self.need * unit_cost).sum(1)
+        self.mask: Integers = np.searchsorted(masks, items.mask[self.pods[self.start]])
+        self.crowded: Flags = items.crowd[self.pods[self.start]] >= 0
+        most = np.minimum(np.maximum.reduceat(items.most[self.pods], self.start), self.count)
+        # How many of a class an empty node takes.
+        self.copies: Floats = np.minimum(np.floor(times(self.room, self.need)).T, most[:, None])
+        self.copies *= self.accepted[self.mask]
+
+    def members(self, index: int) -> Integers:
+        return self.pods[self.start[index] : self.start[index] + self.count[index]]
+
+
+def _classify(items: ItemTable, present: Integers) -> Integers:
+    """Pods of one class have one mask, and requests as close as the bound on classes allows."""
+    need = items.need[present]
+    alike = number(items.mask[present], items.crowd[present] >= 0)
+    for fineness in _FINENESS:
+        classes = number(alike, *log_steps(need, fineness).T)
+        if classes.max() < _MOST_CLASSES:
+            break
+    return classes
+
+
+def times(room: Floats, need: Floats) -> Floats:
+    """How many times each need goes into each room, by room and need."""
+    found = np.full((len(room), len(need)), np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for rooms, needs in zip(room.T, need.T, strict=True):
+            np.fmin(found, rooms[:, None] / needs, out=found)
+    return found
+
+
+def log_steps(amounts: Floats, per_doubling: int) -> Integers:
+    """About `per_doubling` times log2. Not `np.log2`, whose last bit depends on the processor."""
+    fraction, exponent = np.frexp(amounts)
+    steps: Floats = np.floor((exponent + 2 * fraction) * per_doubling)
+    return steps.astype(np.int64)
+
+
+def number(*columns: Integers | Flags | Floats) -> Integers:
+    """Numbers the distinct rows of these columns from 0, in sorted order."""
+    table = np.array(columns)
+    order = np.lexsort(table[::-1])
+    table = table[:, order]
+    numbers = np.zeros(len(order), np.int64)
+    numbers[order[1:]] = (table[:, 1:] != table[:, :-1]).any(0).cumsum()
+    return numbers

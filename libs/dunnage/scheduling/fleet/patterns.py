@@ -1,0 +1,104 @@
+"""Packs pods that are large beside their nodes, by column generation.
+
+A *pattern* is how many pods of each class one node takes. A linear program chooses among the patterns known so far,
+which puts a value on each class; nodes filled greedily by those values are the next patterns to try.
+"""
+
+import numpy as np
+
+from dunnage.scheduling.fleet.batch import Batch, number, times
+from dunnage.scheduling.fleet.bins import Bin, Problem, Tally
+from dunnage.scheduling.fleet.lp import Program
+from dunnage.scheduling.fleet.shelf import Floats
+from dunnage.scheduling.masks import Integers
+
+MOST_CLASSES = 300  # the work grows with their square
+_ROUNDS = 6
+_SEEDS = 6  # for each class, the offers that are tried full of it and topped up
+_STEPS = 5  # in filling a node, each adding pods of one class
+_ROUND_UP_FROM = 0.7
+
+
+def pack_patterns(batch: Batch) -> tuple[list[Bin], Integers]:
+    """Nodes, and the pods that are left."""
+    classes = np.arange(len(batch.count))
+    each = np.where(batch.copies > 0, batch.cost / np.maximum(batch.copies, 1), np.inf)
+    seeds = np.argsort(each, axis=1, kind="stable")[:, :_SEEDS]
+    patterns, cost = np.diag(batch.copies[classes, seeds[:, 0]]), batch.cost[seeds[:, 0]]
+    unit = cost.mean()
+    program = Program(batch.count * batch.copies.any(1).astype(np.float64))
+    program.add(cost / unit, classes, patterns)
+    solution = program.solve()
+    for turn in range(_ROUNDS):
+        if solution is None:
+            break
+        values = solution.duals * unit
+        filled, cost = _fill(batch, seeds, values, 1.0 if turn % 2 else 0.3)
+        worth = (filled * values).sum(1) / cost
+        best = np.argsort(-worth, kind="stable")
+        best = best[(worth[best] > 1.001) & (np.diff(worth[best], prepend=0) != 0)][: 3 * len(classes)]
+        if len(best):
+            program.add(cost[best] / unit, classes, filled[best])
+            patterns = np.vstack([patterns, filled[best]])
+            solution = program.solve()
+    return _buy(batch, patterns, solution.values) if solution else ([], batch.pods)
+
+
+def _fill(batch: Batch, seeds: Integers, values: Floats, leaning: float) -> tuple[Floats, Floats]:
+    """Fills, all at once, each class's seeds and an empty node of every offer. Gives the patterns and their cost.
+
+    Each step takes the class that would bring the most value. `leaning` tilts that towards the valuable pods.
+    """
+    offers = np.concatenate([seeds.ravel(), np.arange(len(batch.cost))])
+    allowed, filled = batch.copies.T[offers], np.zeros((len(offers), len(values)))
+    free, nodes = batch.room[offers], np.arange(len(offers))
+    seeded, seed_class = nodes[: seeds.size], np.repeat(np.arange(len(values)), seeds.shape[1])
+    filled[seeded, seed_class] = allowed[seeded, seed_class]
+    free[seeded] -= allowed[seeded, seed_class, None] * batch.need[seed_class]
+    for step in range(_STEPS):
+        fit = np.minimum(times(free[nodes], batch.need), allowed[nodes] - filled[nodes])
+        score = np.where(fit >= 1, values * (fit + leaning), 0)
+        growing = np.flatnonzero(score.max(1) > 0)
+        nodes, chosen = nodes[growing], score.argmax(1)[growing]
+        copies = np.floor(fit[growing, chosen])
+        if step < _STEPS // 2:  # leaves room for a class that complements it
+            copies = np.ceil(copies / 2)
+        filled[nodes, chosen] += copies
+        free[nodes] -= copies[:, None] * batch.need[chosen]
+    kind = number(*batch.accepted)
+    holds = (times(batch.room, batch.room[offers] - free) >= 1).T & (kind == kind[offers, None])
+    return filled, np.where(holds, batch.cost, np.inf).min(1)
+
+
+def _buy(batch: Batch, patterns: Floats, counts: Floats) -> tuple[list[Bin], Integers]:
+    """Fills the patterns with pods while they last, the most used pattern first."""
+    waiting = [batch.members(index).tolist() for index in range(len(batch.count))]
+    bins: list[Bin] = []
+    refused: list[int] = []
+    whole = np.floor(counts + 1 - _ROUND_UP_FROM).astype(np.int64)
+    for line in np.argsort(-counts, kind="stable")[: np.count_nonzero(whole)].tolist():
+        parts = [(waiting[index], int(patterns[line, index])) for index in np.flatnonzero(patterns[line]).tolist()]
+        node = None
+        for _ in range(whole[line]):
+            pods: list[int] = []
+            for queue, copies in parts:
+                pods += queue[-copies:]
+                del queue[-copies:]
+            if pods := _admitted(batch.problem, pods, refused):
+                node = node if node and node.pods == pods else batch.problem.bin_of(pods)
+                bins.append(node)
+    return bins, np.array(refused + [pod for queue in waiting for pod in queue], np.int64)
+
+
+def _admitted(problem: Problem, pods: list[int], refused: list[int]) -> list[int]:
+    """A pattern knows how many of one class a node takes, but not which classes shun each other."""
+    if len(problem.rules) == 1:
+        return pods
+    tally, admitted = Tally(), []
+    for pod in pods:
+        if tally.admits(rules := problem.rules[problem.rules_of[pod]]):
+            tally.add(rules)
+            admitted.append(pod)
+        else:
+            refused.append(pod)
+    return admitted

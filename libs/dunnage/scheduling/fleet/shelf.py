@@ -1,0 +1,80 @@
+"""What is for sale, as the packer sees it: each offer's cost, and its room in the resources that the pods request."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dunnage.scheduling.masks import Integers, Mask, first, to_flags
+from dunnage.scheduling.offers import Offers
+from dunnage.schema.units import CPU
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Amounts = tuple[int, ...]  # by the shelf's resources
+
+# A large node takes more down with it and is harder to drain or replace, so it has to earn its place.
+LARGE_MILLICORES = 64_000
+LARGE_SURCHARGE = 1.01
+
+
+class Costs(NamedTuple):
+    """Prices as the packer weighs them."""
+
+    array: Floats
+    listed: list[float]  # the same, and quicker to read one at a time
+    large: Flags
+    modest: Mask
+
+    @classmethod
+    def of(cls, offers: Offers) -> "Costs":
+        large = offers.larger_than(CPU, LARGE_MILLICORES)
+        flags = to_flags(large, offers.size)
+        # Never zero, though a reservation is free: the solvers divide by it.
+        costs = np.maximum(offers.price, 1) * np.where(flags, LARGE_SURCHARGE, 1.0)
+        return cls(costs, costs.tolist(), flags, offers.everything & ~large)
+
+
+class Shelf:
+    def __init__(self, offers: Offers, costs: Costs, resources: Sequence[str]) -> None:
+        """`resources` begin with CPU and memory."""
+        self._offers, self._resources = offers, resources
+        self.costs, self.cost, self.large, self._modest = costs
+
+    def room(self, rows: Integers) -> Integers:
+        """By row and resource."""
+        return np.column_stack([self._offers.room(resource)[rows] for resource in self._resources])
+
+    def cheapest(self, load: Iterable[int], among: Mask) -> int:
+        """The offer of least cost that holds the load, or -1."""
+        among &= self._offers.holding(dict(zip(self._resources, load, strict=False)))
+        if not among:
+            return -1
+        row = first(among)
+        if self.large[row] and (modest := among & self._modest) and self.cost[first(modest)] <= self.cost[row]:
+            return first(modest)
+        return row
+
+    def frontier(self, masks: Sequence[Mask], demand: Amounts) -> Integers:
+        """The offers worth a thought: no earlier one is in all the same masks with as much room, up to `demand`."""
+        rooms = [
+            (resource, self._offers.room(resource), most)
+            for resource, most in zip(self._resources, demand, strict=True)
+        ]
+        kept, left = [], 0
+        for mask in masks:
+            left |= mask
+        while left:
+            row = first(left)
+            kept.append(row)
+            bit = 1 << row
+            better = self._modest if self.large[row] else 0
+            for mask in masks:
+                if not mask & bit:
+                    better |= mask
+            for resource, room, most in rooms:
+                if (amount := room.item(row)) < most:
+                    better |= self._offers.holding({resource: amount + 1})
+            left &= better
+        return np.array(kept)

@@ -1,0 +1,78 @@
+"""The stages of packing. Every loop has a fixed bound, so the same problem always gets the same answer.
+
+1. Split the pods into parts that have no offer in common.
+2. Choose a fleet for a part (`pooled`) and place the pods on it (`placement`). Where a node takes only a few pods,
+   choose whole nodes' contents instead (`patterns`). Do the same for the pods that are left over.
+3. Give the last handful a node each. Merge and drain the emptiest nodes (`repair`).
+
+A request for a handful of pods needs only the last stage.
+"""
+
+import numpy as np
+
+from dunnage.scheduling.fleet.batch import Batch, ItemTable
+from dunnage.scheduling.fleet.bins import Bin, Problem
+from dunnage.scheduling.fleet.patterns import MOST_CLASSES, pack_patterns
+from dunnage.scheduling.fleet.placement import place
+from dunnage.scheduling.fleet.pooled import choose_fleet
+from dunnage.scheduling.fleet.repair import drain, merge
+from dunnage.scheduling.masks import Integers, Mask
+
+_HANDFUL = 10
+_ROUNDS = 6
+_REPAIRED = 20  # nodes; the work grows with their square
+_MOST_MASKS = 32  # in one part; so does the size of its program
+
+
+def solve(problem: Problem, pods: list[int]) -> list[Bin]:
+    if len(pods) <= _HANDFUL:
+        return drain(problem, _merged(problem, pods))
+    items = ItemTable.of(problem)
+    return [node for part in _parts(problem, items, np.array(pods)) for node in _pack(problem, items, part)]
+
+
+def _parts(problem: Problem, items: ItemTable, pods: Integers) -> list[Integers]:
+    families: list[tuple[Mask, list[int]]] = []  # masks that are linked by overlaps, and all their offers
+    for number, mask in enumerate(problem.masks):
+        linked = [family for family in families if family[0] & mask]
+        families = [family for family in families if not family[0] & mask]
+        numbers = [number]
+        for offers, theirs in linked:
+            mask, numbers = mask | offers, theirs + numbers
+        families.append((mask, numbers))
+    parts = [numbers[at : at + _MOST_MASKS] for _, numbers in families for at in range(0, len(numbers), _MOST_MASKS)]
+    part_of = np.zeros(len(problem.masks), np.int64)
+    for index, numbers in enumerate(parts):
+        part_of[numbers] = index
+    found = part_of[items.mask[pods]]
+    return [pods[found == index] for index in range(len(parts))]
+
+
+def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
+    bins: list[Bin] = []
+    for _ in range(_ROUNDS):
+        if len(pods) <= _HANDFUL:
+            break
+        batch = Batch(problem, items, pods)
+        if (fleet := choose_fleet(batch)) is None:
+            break
+        by_patterns = fleet.lumpy and len(batch.count) <= MOST_CLASSES
+        packed, pods = pack_patterns(batch) if by_patterns else place(batch, fleet)
+        if not packed:
+            break
+        bins += packed
+    left = pods[np.argsort(items.mask[pods], kind="stable")].tolist()
+    for start in range(0, len(left), _HANDFUL):
+        bins += _merged(problem, left[start : start + _HANDFUL])
+    bins = _fullest_first(problem, bins)
+    return bins[:-_REPAIRED] + drain(problem, merge(problem, bins[-_REPAIRED:]))
+
+
+def _merged(problem: Problem, pods: list[int]) -> list[Bin]:
+    return merge(problem, [problem.bin_of([pod]) for pod in pods])
+
+
+def _fullest_first(problem: Problem, bins: list[Bin]) -> list[Bin]:
+    room = problem.shelf.room(np.array([node.offer for node in bins]))[:, :2]
+    fullness = (np.array([node.load[:2] for node in bins], np.float64) / np.maximum(room, 1)).sum(1)
+    return [bins[at] for at in np.argsort(-fullness, kind="stable").tolist()]

@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from dunnage.assembly.services import SERVICES
 from dunnage.assembly.settings import Given
@@ -34,7 +34,7 @@ async def append_facts(bus: Bus, source: str, facts: Sequence[Output]) -> int:
     return seq
 
 
-async def follow(bus: Bus) -> AsyncIterator[Replica]:
+async def follow(bus: Bus) -> AsyncGenerator[Replica, None]:
     """The same replica each time that it has caught up: at first, after new events, and each second without any."""
     replica, mark = await restore(bus, SERVICES.values())
     async with contextlib.aclosing(bus.log.follow(mark)) as batches:

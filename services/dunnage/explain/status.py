@@ -67,13 +67,19 @@ def _warnings(cluster: Cluster, now: datetime) -> Iterator[str]:
 def _services(cluster: Cluster, leaders: Mapping[str, Holder] | None) -> Iterator[Entry]:
     for name, started in sorted(cluster.state.services.items()):
         leader = (leaders or {}).get(name)
-        lag = max(cluster.state.seq - leader.seq, 0) if leader else None
-        yield {"service": name, "version": started.version, "leader": leader.name if leader else None, "lag": lag}
+        yield {
+            "service": name,
+            "version": started.version,
+            "leader": leader and leader.name,
+            "lag": leader and leader.lag,
+        }
 
 
 def _services_section(services: list[Entry], *, live: bool) -> Section:
     if not live:
-        return Section("Services", [", ".join(f"{s['service']} {s['version']}" for s in services)] if services else [])
+        return Section(
+            "Services", columns=("SERVICE", "VERSION"), rows=[(s["service"], s["version"]) for s in services]
+        )
     rows = [
         (s["service"], s["version"], s["leader"] or "NONE", f"{s['lag']:,}" if s["leader"] else "") for s in services
     ]

@@ -1,0 +1,81 @@
+import pytest
+
+from support.cli import dunnage
+from support.manifests import as_list, deployment, node_pool, pod, scenario, types
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    """The heavier pool fails at 3s, the other launches at 5s, and its node is ready at 45s."""
+    path = tmp_path_factory.mktemp("log") / "log.jsonl"
+    steps = [{"at": "0s", "outage": {"instanceTypes": ["c5.*"]}}, {"at": "90s", "delete": "pod/brief"}]
+    pools = [node_pool("first", types("c5.large"), weight=10), node_pool("second", types("m5.large"))]
+    pods = [deployment("web", 1), pod("brief", cpu="100m"), pod("big", cpu="14")]
+    dunnage(
+        "simulate", "-f", "-", "--log", path, "-o", "json", stdin=as_list(*pools, *pods, scenario("2m", *steps))
+    ).json()
+    return path
+
+
+MOMENTS = {
+    "in the window": ("web-0", "500ms", "waiting", "waits for the batch window"),
+    "launching": ("web-0", "2s", "planned", "is being launched"),
+    "booting": ("web-0", "2026-01-05T00:00:30Z", "planned", "pending for 30s, and waits for second-"),
+    "a time in another zone": ("web-0", "2026-01-05T01:00:30+01:00", "planned", "which is booting"),
+    "bound": ("web-0", None, "bound", "on-demand m5.large in us-east-1"),
+    "deleted": ("brief", "10m", "deleted", "was deleted at 2026-01-05T00:0"),
+    "before it was deleted": ("brief", "1m", "bound", "is bound to second-"),
+    "unschedulable": ("big", None, "unschedulable", "needs 14 CPU"),
+}
+
+
+@pytest.mark.parametrize(("name", "at", "state", "words"), MOMENTS.values(), ids=list(MOMENTS))
+def test_a_pod_is_explained_at_any_moment(log, name, at, state, words):
+    answer = dunnage("explain", f"pod/{name}", "--log", log, "-o", "json", *(["--at", at] if at else [])).json()
+    assert answer["state"] == state
+    assert words in answer["summary"]
+
+
+def test_its_history_has_the_failed_launch_and_the_fallback(log):
+    text = dunnage("explain", "pods/web-0", "--log", log).out
+    told = [
+        "created by deployment/default/web",
+        "of pool first",
+        "InsufficientInstanceCapacity (c5.large)",
+        "stand-in",
+        "bound to",
+    ]
+    positions = [text.index(words, text.index("History")) for words in told]
+    assert positions == sorted(positions)
+
+
+def test_each_pool_has_its_three_flags(log):
+    pools = dunnage("explain", "pod/big", "--log", log, "-o", "json").json()["pools"]
+    flags = {pool["nodePool"]: (pool["requirements"], pool["fits"], pool["offering"]) for pool in pools}
+    assert flags == {"first": (True, False, False), "second": (True, False, True)}
+
+
+REFUSED = {
+    "no kind": (["web-0"], "write it as KIND/NAME"),
+    "another kind": (["service/web"], "one of pod, node, nodepool, hpa"),
+    "another namespace": (["pod/web-0", "-n", "shop"], "did you mean pod/default/web-0?"),
+    "no time": (["pod/web-0", "--at", "noon"], "--at 'noon'"),
+    "too early": (["pod/web-0", "--at", "2025-01-01T00:00:00Z"], "holds nothing before 2026-01-05T00:00:00Z"),
+}
+
+
+@pytest.mark.parametrize(("arguments", "message"), REFUSED.values(), ids=list(REFUSED))
+def test_a_question_that_has_no_answer_is_refused(log, arguments, message):
+    result = dunnage("explain", *arguments, "--log", log)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_status_shows_what_waits_what_it_costs_and_what_is_short(log):
+    status = dunnage("status", "--log", log, "-o", "json").json()
+    assert [(pod["pod"], pod["waitSeconds"]) for pod in status["pending"]] == [("default/big", 120)]
+    assert ([node["instanceType"] for node in status["nodes"]], status["costPerHour"]) == (["m5.large"], 0.096)
+    assert {(one["instanceType"], one["until"]) for one in status["unavailable"]} == {
+        ("c5.large", "2026-01-05T00:03:03Z")
+    }
+    assert "1 pending pod, 1 node, $0.0960/h" in dunnage("status", "--log", log).out

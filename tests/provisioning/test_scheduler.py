@@ -1,0 +1,113 @@
+"""A pod at 0s closes its window at 1s, and a launch takes 2s."""
+
+from datetime import timedelta
+
+import pytest
+
+from dunnage.schema.events import ObjectDeleted
+from dunnage.schema.pods import PodBound
+from dunnage.schema.provisioning import BindRefused
+from dunnage.schema.scenario import CloudConfigured, OutageStarted
+from dunnage.schema.system import RivalSeen
+from support.clusters import NOW
+from support.manifests import daemon_set, node_pool, pod, types
+
+POOL = node_pool("default", types("m5.large", "m5.xlarge", "g5.xlarge"))
+SMALL = {"cpu": "100m", "memory": "100Mi"}
+
+
+def joined(stage, *manifests, **settings):
+    scene = stage(POOL, *manifests, **settings)
+    scene.at(3)
+    scene.at(43, scene.node())
+    return scene
+
+
+def test_a_later_pod_shares_a_node_that_is_on_its_way(stage):
+    scene = stage(POOL, pod("a"))
+    scene.at(10, pod("b", **SMALL))
+    scene.at(20)
+    assert (scene.seen("claim.created"), scene.seen("pods.nominated", "pods")) == ([1], [(11, ("default/b",))])
+
+
+def test_the_taint_is_lifted_once_the_planned_pods_are_bound(stage):
+    scene = joined(stage, pod("a", **SMALL), pod("b", **SMALL))
+    name = scene.claim.name
+    assert scene.seen("pods.steered", "binds") == [(43, (("default/a", name), ("default/b", name)))]
+    scene.at(44, PodBound("default/a", name))
+    scene.at(45, PodBound("default/b", name))
+    assert scene.seen("claim.released", "reason") == [(45, "Bound")]
+
+
+def test_or_after_the_timeout_and_the_pod_is_then_planned_again(stage):
+    scene = joined(stage, pod("a"), STEERING_TIMEOUT="30s")
+    scene.at(100)
+    assert scene.seen("claim.released", "reason") == [(73, "TimedOut")]
+    assert scene.seen("nominations.lapsed") == [93]  # twice BATCH_MAX_DURATION later
+
+
+@pytest.mark.parametrize("news", [ObjectDeleted("pod", "default/a"), BindRefused("default/a")], ids=["gone", "refused"])
+def test_a_node_does_not_wait_for_a_pod_that_will_not_come(stage, news):
+    scene = joined(stage, pod("a"))
+    scene.at(44, news)
+    assert scene.seen("claim.released") == [44]
+
+
+def test_a_pod_of_another_scheduler_is_left_to_it(stage):
+    scene = joined(stage, pod("a", schedulerName="volcano"))
+    assert (scene.seen("pods.steered"), scene.seen("claim.released")) == ([], [43])
+
+
+@pytest.mark.parametrize("settings", [{"STEERING": "false"}, {"PACKER": "first-fit"}], ids=str)
+def test_without_steering_a_node_has_no_taint_of_ours(stage, settings):
+    scene = joined(stage, pod("a"), **settings)
+    assert (scene.node().taints, scene.seen("pods.steered")) == ((), [])
+
+
+@pytest.mark.parametrize(("tolerations", "released"), [([], [(40, "DaemonsWaiting")]), ([{"operator": "Exists"}], [])])
+def test_a_device_plugin_is_not_locked_out(stage, tolerations, released):
+    scene = stage(POOL, pod("a", requests={"nvidia.com/gpu": "1"}), daemon_set("plugin", tolerations=tolerations))
+    scene.at(3)
+    scene.at(40, scene.node(allocatable=scene.claim.machine.allocatable | {"nvidia.com/gpu": 0}))
+    scene.at(200)
+    assert scene.seen("claim.released", "reason") == released
+
+
+def test_a_verdict_is_logged_when_it_changes_and_a_new_pool_is_tried_at_once(stage):
+    scene = stage(pod("a", cpu="14"))
+    scene.at(100, node_pool("small", types("m5.large")))
+    for second in range(110, 200, 10):
+        scene.at(second, pod(f"other-{second}", **SMALL))
+    scene.at(300, node_pool("large", types("m5.4xlarge")))
+    (_, (changed, reason)) = scene.seen("pod.unschedulable", "reason")
+    assert changed == 100 and "14 CPU" in reason
+    assert scene.seen("claim.created", "node_pool")[-1] == (300, "large")
+
+
+def test_an_offering_is_left_out_for_longer_each_time_it_fails(stage):
+    scene = stage(node_pool("default", types("m5.large")), pod("a"), OutageStarted(until=NOW + timedelta(minutes=15)))
+    scene.at(1200)
+    assert scene.seen("launch.failed") == [3, 3 + 180 + 2, 185 + 360 + 2]
+    assert scene.seen("launch.succeeded") == [547 + 540 + 2]
+
+
+def test_a_pool_is_asked_for_on_demand_before_a_lighter_one_is_tried(stage):
+    spot_is_out = [CloudConfigured(spot_discount=6000), OutageStarted(capacity_types=("spot",))]
+    scene = stage(node_pool("heavy", weight=100), node_pool("light", weight=1), pod("a"), *spot_is_out)
+    scene.at(10)
+    assert scene.seen("launch.succeeded", "node_pool") == [(5, "heavy")]
+    assert (scene.claim.machine.capacity_type, scene.claim.stand_in) == ("on-demand", True)
+
+
+def test_in_shadow_each_pod_is_advised_once_and_nothing_is_bought(stage):
+    scene = stage(POOL, pod("a"), MODE="shadow")
+    scene.at(600, pod("b"))
+    scene.at(1200)
+    assert scene.seen("pods.advised", "pods") == [(1, ("default/a",)), (601, ("default/b",))]
+    assert (scene.cluster.state.claims, scene.cluster.state.promises) == ({}, {})
+
+
+def test_nothing_is_bought_until_karpenter_gives_up_its_lease(stage):
+    scene = stage(RivalSeen("karpenter-0"), POOL, pod("a"), MODE="act")
+    scene.at(60, RivalSeen())
+    assert scene.seen("claim.created") == [60]

@@ -52,6 +52,11 @@ def _has_room(host: Host, keys: tuple[str, ...], cluster: Cluster) -> bool:
     return not host.leaving and fits(wanted, host.allocatable)
 
 
+def is_dying(claim: Claim) -> bool:
+    """The cloud has said that it is about to go. A rebalance recommendation says no such thing."""
+    return claim.notice is not None and claim.notice.kind != "Rebalance"
+
+
 def drain_deadline(move: Move, claim: Claim) -> datetime | None:
     """By when its pods must be gone, whatever protects them."""
     grace = timedelta() if move.decision.abrupt else claim.termination_grace
@@ -159,12 +164,12 @@ def _retry(last: Retry | None, move: Move, cancelled: events.DisruptionCancelled
     decision = move.decision
     if last is None or last.reason != decision.reason or move.decided > last.until + _RETRY_AFTER[1]:
         last = Retry(decision.reason, cancelled.cause, move.decided, now, times=0)
-    if decision.drain_by is not None and cancelled.cause != "TimedOut":
+    if cancelled.cause == "TimedOut":
+        wait = _RETRY_AFTER[1]  # by then a replacement that never joins has set its pool back
+    elif decision.drain_by is not None:
         wait = _URGENT_RETRY_AFTER
     elif decision.reason == "StandIn":
         wait = PROBE_EVERY
-    elif cancelled.cause == "TimedOut":
-        wait = _RETRY_AFTER[1]
     else:
         wait = min(_RETRY_AFTER[0] * 2 ** min(last.times, 10), _RETRY_AFTER[1])
     failed = last.failed + [each for each in decision.replacements if each.claim == cancelled.detail]

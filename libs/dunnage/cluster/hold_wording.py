@@ -1,9 +1,11 @@
 """Why a node stays, and why one went, in words: for `explain`, the log and Kubernetes Events."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from dunnage.schema import holds, labels
 from dunnage.schema.disruption import DisruptionCancelled, DisruptionDecided
+from dunnage.schema.machines import Machine
 from dunnage.schema.pools import Budget
 from dunnage.schema.units import counted, format_dollars, format_duration, format_percent, format_time
 
@@ -47,7 +49,7 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
         case holds.NotQuiet(after, until):
             return f"its pods have not been unchanged for consolidateAfter ({format_duration(after)})" + _until(until)
         case holds.AboveThreshold(threshold, utilization):
-            shares = ", ".join(f"{resource} {whole_percent(share)}" for resource, share in utilization.items())
+            shares = describe_utilization(utilization)
             return f"its requests ({shares}) are not all below the utilization threshold of {format_percent(threshold)}"
         case holds.BudgetSpent(reason, budget, limit, disrupting, until):
             return (
@@ -115,8 +117,13 @@ def describe_cancellation(cancelled: DisruptionCancelled) -> str:
     return _CANCEL_CAUSES[cancelled.cause] + (f" ({cancelled.detail})" if cancelled.detail else "")
 
 
-def whole_percent(hundredths: int) -> str:
-    return f"{(hundredths + 50) // 100}%"
+def describe_offering(machine: Machine) -> str:
+    where = f" in {machine.zone}" if machine.zone else ""
+    return f"{machine.capacity_type} {machine.instance_type}{where} at {_hourly(machine.price)}"
+
+
+def describe_utilization(shares: Mapping[str, int]) -> str:
+    return ", ".join(f"{resource} {(share + 50) // 100}%" for resource, share in shares.items())
 
 
 def _hourly(amount: int) -> str:

@@ -60,8 +60,12 @@ class DisruptionDecided(Payload, frozen=True):
     abrupt: bool = False  # the node is dead: its pods are deleted at once, whatever protects them
 
     @property
+    def replacement_price(self) -> int:
+        return sum(replacement.price for replacement in self.replacements)
+
+    @property
     def saving(self) -> int:
-        return self.price - sum(replacement.price for replacement in self.replacements)
+        return self.price - self.replacement_price
 
     @property
     def subject(self) -> str:

@@ -1,0 +1,71 @@
+"""`dunnage pause` and `dunnage resume`: the brake on voluntary disruption."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from dunnage.assembly.settings import Given
+from dunnage.cli.bus import append_facts, connect
+from dunnage.cli.options import Format, OutputFormat, Sets, given_settings
+from dunnage.cli.output import print_json
+from dunnage.schema.disruption import DisruptionPaused, DisruptionResumed
+from dunnage.schema.errors import InputError
+from dunnage.schema.events import Payload
+from dunnage.schema.units import format_time, parse_duration
+
+_LONGEST_MESSAGE = 500
+
+For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Resume by itself after this, such as 2h.")]
+Message = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why; `explain` shows it.")]
+
+
+def pause(duration: For = None, message: Message = "", sets: Sets = None, output: OutputFormat = Format.TEXT) -> None:
+    """Stop consolidation and drift, and cancel such moves as are under way.
+
+    Nodes are still bought. Those that are interrupted, expired, unhealthy or deleted still go.
+
+    Example: dunnage pause --for 2h -m "database failover"
+    """
+    if len(message) > _LONGEST_MESSAGE:
+        raise InputError(f"--message: {len(message):,} characters is longer than the {_LONGEST_MESSAGE} allowed")
+    if not message.isprintable():
+        raise InputError(f"--message {message!r}: must be one line of printable text")
+    until = None if duration is None else _end_of(duration)
+    given = given_settings(sets)
+    seq = asyncio.run(_append(given, DisruptionPaused(message, until)))
+    end = format_time(until) if until else None
+    if output is Format.JSON:
+        print_json({"paused": True, "until": end, "seq": seq})
+    else:
+        cluster = given.settings.cluster_name
+        print(f"Voluntary disruption of cluster {cluster} is paused until {end or '`dunnage resume`'}.")
+
+
+def resume(sets: Sets = None, output: OutputFormat = Format.TEXT) -> None:
+    """Let consolidation and drift go on after a pause.
+
+    Example: dunnage resume --set CLUSTER_NAME=shop
+    """
+    given = given_settings(sets)
+    seq = asyncio.run(_append(given, DisruptionResumed()))
+    if output is Format.JSON:
+        print_json({"paused": False, "seq": seq})
+    else:
+        print(f"Voluntary disruption of cluster {given.settings.cluster_name} is resumed.")
+
+
+def _end_of(duration: str) -> datetime:
+    try:
+        length = parse_duration(duration)
+    except ValueError as error:
+        raise InputError(f"--for {duration!r}: {error}") from None
+    if not length:
+        raise InputError(f"--for {duration!r}: must be longer than 0s")
+    return datetime.now(UTC) + length
+
+
+async def _append(given: Given, brake: Payload) -> int:
+    async with connect(given) as bus:
+        return await append_facts(bus, "operator", [brake])

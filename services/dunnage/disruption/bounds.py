@@ -1,0 +1,124 @@
+"""The most that removing some nodes could save, by arithmetic alone. Where that is nothing, no trial is made.
+
+Every estimate errs towards hope: it knows sizes and prices, but no selector, taint, weight, limit or shortage.
+"""
+
+from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dunnage.disruption.profiles import COUNTED, Size
+from dunnage.disruption.survey import Candidate
+from dunnage.scheduling.masks import rows_of
+from dunnage.scheduling.offers import Offers
+from dunnage.schema.units import GIB, PODS
+
+Floats = NDArray[np.float64]
+
+# Millicores that are worth a byte, from all CPU to all memory. Each gives a linear bound on the price of any fleet.
+_MIXES = np.array([[1.0, 0.0], *([1.0, 1000 / GIB / 2 ** (step / 2)] for step in range(-8, 13)), [0.0, 1000 / GIB]])
+
+
+class PriceList:
+    """The offerings that no other beats in both price and size."""
+
+    def __init__(self, offers: Offers) -> None:
+        rows = np.column_stack([offers.price, *(np.maximum(offers.room(name), 0) for name in COUNTED)])
+        rows = np.unique(rows[rows_of(offers.priced & offers.holding({PODS: 1}))], axis=0).astype(
+            np.float64
+        )  # cheapest first
+        kept = np.ones(len(rows), np.bool_)
+        for index in range(len(rows)):
+            if kept[index]:
+                kept[index + 1 :] &= (rows[index + 1 :, 1:] > rows[index, 1:]).any(axis=1)
+        self._prices, self._rooms = rows[kept, 0], rows[kept, 1:]
+        weights = np.zeros((len(_MIXES) + len(COUNTED) - 2, len(COUNTED)))
+        weights[: len(_MIXES), :2] = _MIXES
+        weights[len(_MIXES) :, 2:] = np.eye(len(COUNTED) - 2)
+        # Scaled until some offering is priced exactly and none is overpriced.
+        worth = self._rooms @ weights.T
+        scales = np.divide(self._prices[:, None], worth, out=np.full_like(worth, np.inf), where=worth > 0)
+        scale = scales.min(axis=0, initial=np.inf)
+        self._unit_prices = weights * np.where(np.isfinite(scale), scale, 0)[:, None]
+
+    def one_node(self, demands: Floats) -> Floats:
+        """For each row, the cheapest single node that holds it; infinite if there is none."""
+        holds = np.ones((len(demands), len(self._prices)), np.bool_)
+        for column in range(len(COUNTED)):
+            holds &= demands[:, column, None] <= self._rooms[:, column]
+        prices = np.where(holds, self._prices, np.inf).min(axis=1, initial=np.inf)
+        return np.where(demands.any(axis=1), prices, 0)
+
+    def in_bulk(self, demands: Floats) -> Floats:
+        """For each row, a price that no set of nodes beats."""
+        # Not a matrix product: how that rounds may depend on the processor, and a replay must get the same numbers.
+        priced = sum(demands[:, column, None] * self._unit_prices[:, column] for column in range(len(COUNTED)))
+        bound: Floats = np.floor(np.max(priced, axis=1))
+        return bound
+
+    def cheapest(self, demands: Floats, *, splitting: bool) -> tuple[Floats, Floats]:
+        """For each row, the least that one node and that several could cost."""
+        least = 2 * self._prices.min(initial=np.inf)
+        several = np.maximum(self.in_bulk(demands), least) if splitting else np.full(len(demands), np.inf)
+        return self.one_node(demands), several
+
+
+_PRICE_LISTS: WeakKeyDictionary[Offers, PriceList] = WeakKeyDictionary()
+
+
+def price_list(offers: Offers) -> PriceList:
+    if offers not in _PRICE_LISTS:
+        _PRICE_LISTS[offers] = PriceList(offers)
+    return _PRICE_LISTS[offers]
+
+
+class SpareRoom:
+    """The gaps on the hosts that could take pods."""
+
+    def __init__(self, free: Mapping[str, Size]) -> None:
+        self._rows = {name: row for row, name in enumerate(free)}
+        # The last row is no room at all, for a node that is not among them.
+        self._free = np.array([*free.values(), (0,) * len(COUNTED)], np.float64)
+        self._slots: dict[Size, float] = {}
+
+    def overflow(self, nodes: Sequence[Candidate]) -> Floats:
+        """For each node on its own, the least of its demand that the others' gaps cannot take."""
+        owners = np.array([i for i, node in enumerate(nodes) for _ in node.profile.sizes], np.intp)
+        kinds = [size for node in nodes for size, _ in node.profile.sizes]
+        counts = np.array([count for node in nodes for _, count in node.profile.sizes], np.float64)
+        sizes = np.array(kinds, np.float64).reshape(-1, len(COUNTED))
+        own = self._free[[self._rows.get(node.host.name, -1) for node in nodes]]
+        left = np.maximum(counts - self._all_slots(kinds) + _fitting(own[owners], sizes), 0)
+        demand, overflow = np.zeros_like(own), np.zeros_like(own)
+        np.add.at(demand, owners, sizes * counts[:, None])
+        np.add.at(overflow, owners, sizes * left[:, None])
+        beyond_all = demand - (self._free.sum(axis=0) - own)
+        return np.where(overflow > beyond_all, overflow, beyond_all)
+
+    def overflow_together(self, nodes: Sequence[Candidate]) -> Floats:
+        counted: dict[Size, int] = {}
+        for node in nodes:
+            for size, count in node.profile.sizes:
+                counted[size] = counted.get(size, 0) + count
+        sizes = np.array(list(counted), np.float64).reshape(-1, len(COUNTED))
+        counts = np.array(list(counted.values()), np.float64)
+        own = self._free[[self._rows.get(node.host.name, -1) for node in nodes]]
+        left = np.maximum(counts - self._all_slots(list(counted)) + _fitting(own, sizes[:, None]).sum(axis=1), 0)
+        beyond_all = (sizes * counts[:, None]).sum(axis=0) - (self._free.sum(axis=0) - own.sum(axis=0))
+        return np.array([np.maximum((sizes * left[:, None]).sum(axis=0), beyond_all)])
+
+    def _all_slots(self, kinds: Sequence[Size]) -> Floats:
+        """How many pods of each size the gaps would take, if no other size came."""
+        new = [size for size in dict.fromkeys(kinds) if size not in self._slots]
+        for start in range(0, len(new), 64):
+            sizes = np.array(new[start : start + 64], np.float64)
+            self._slots.update(zip(new[start:], _fitting(self._free, sizes[:, None]).sum(axis=1), strict=False))
+        return np.array([self._slots[size] for size in kinds], np.float64)
+
+
+def _fitting(free: Floats, sizes: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fitting: Floats = np.floor(np.fmin.reduce(free / sizes, axis=-1))  # fmin passes over 0 / 0
+    return fitting

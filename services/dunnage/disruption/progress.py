@@ -1,0 +1,177 @@
+"""Takes one move a step further: from its taint, through the wait for replacements, to its drain; or cancels it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from dunnage.cluster.budgets import Budgets
+from dunnage.cluster.drift import drift_of
+from dunnage.cluster.fold_moves import drain_deadline, is_dying, remaining
+from dunnage.cluster.host import DISRUPTED, Host
+from dunnage.cluster.move_state import Move
+from dunnage.cluster.pdbs import Pdbs
+from dunnage.cluster.protection import movable, node_protection, overlooks_pods, pod_holds, pod_protection
+from dunnage.cluster.state import Claim
+from dunnage.cluster.view import Cluster
+from dunnage.disruption.drain import Drain
+from dunnage.disruption.forced import REPLACEMENT_TIMEOUT
+from dunnage.scheduling.planner import Planner
+from dunnage.scheduling.request import Request
+from dunnage.schema import disruption as events
+from dunnage.schema import holds
+from dunnage.schema.disruption import CONSOLIDATIONS, VOLUNTARY, CancelCause
+from dunnage.schema.events import Payload
+from dunnage.schema.pods import Pod
+from dunnage.schema.pools import NodePool
+from dunnage.schema.provisioning import ClaimRetired
+from dunnage.schema.settings import Settings
+
+_STALLED_AFTER = timedelta(minutes=15)  # with no eviction; the budget that it holds is better spent elsewhere
+_OPEN_REPLACEMENTS_AFTER = timedelta(minutes=5)  # their daemons may be waiting for the steering taint to go
+
+
+class Progress:
+    def __init__(self, cluster: Cluster, planner: Planner, settings: Settings, move: Move, now: datetime) -> None:
+        self._cluster, self._planner, self._settings, self._move, self._now = cluster, planner, settings, move, now
+        self._decision = move.decision
+        self._voluntary = move.decision.reason in VOLUNTARY
+        self._leaving = remaining(cluster, move)
+        # If `steps` finds nothing to do, it will not before this time, or a change to the move's own hosts...
+        self.wake: datetime | None = None
+        self.waits_on_others = False  # ...or, if this is set, a change to any pod.
+
+    def steps(self, *, shadow: bool) -> Sequence[Payload]:
+        decision = self._decision
+        if not self._leaving:
+            return [events.DisruptionFinished(decision.move, decision.nodes)]
+        if shadow:
+            return [self._cancelled("Blocked", holds.InShadow(decision.reason, decision.saving))]
+        if decision.reason != "Interrupted" and any(is_dying(claim) for _, claim in self._leaving):
+            return self._cancel("Overtaken")
+        if self._voluntary and (cancellation := self._second_thoughts()):
+            return cancellation
+        return self._start() if self._move.draining is None else self._drain(self._move.draining)
+
+    def _reached(self, time: datetime) -> bool:
+        if time > self._now and (self.wake is None or time < self.wake):
+            self.wake = time
+        return time <= self._now
+
+    def _second_thoughts(self) -> Sequence[Payload]:
+        if pause := self._cluster.state.moves.paused(self._now):
+            return self._cancel("Blocked", holds.Paused(pause.message, pause.until))
+        known = set(self._move.pods)
+        for host, claim in self._leaving:
+            newcomers = [pod for pod in movable(host) if pod.key not in known]
+            if hold := node_protection(self._cluster, host) or self._protected(host, claim, newcomers):
+                return self._cancel("Blocked", hold)
+            if newcomers and self._decision.reason in CONSOLIDATIONS:
+                return self._cancel("PodsChanged", detail=newcomers[0].key)
+            undrifted = self._decision.reason == "Drifted" and not drift_of(self._cluster, claim, self._now)
+            if undrifted and self._move.draining is None and claim.pool in self._cluster.all(NodePool):
+                return self._cancel("NotDrifted")
+        return ()
+
+    def _protected(self, host: Host, claim: Claim, newcomers: list[Pod]) -> holds.Hold | None:
+        """A budget that is spent counts against a newcomer only: for the others, the move itself may be spending it."""
+        if overlooks_pods(claim, self._decision.reason):
+            return None
+        annotated = filter(None, (pod_protection(pod, self._now) for _, pod in sorted(host.load.pods.items())))
+        return next(annotated, None) or next(pod_holds(newcomers, Pdbs(self._cluster), self._now), None)
+
+    def _start(self) -> Sequence[Payload]:
+        decision, hosts = self._decision, self._cluster.fleet.hosts
+        started = [events.DrainStarted(decision.move, decision.nodes)]
+        if decision.drain_by is not None and self._reached(decision.drain_by):
+            return started
+        # The pods of a voluntary move may do without a destination that has gone, if there is other room.
+        needed = [each.claim for each in decision.replacements] if self._voluntary else self._move.receivers
+        if lost := next((name for name in needed if name not in hosts or hosts[name].leaving), None):
+            return self._cancel("ReplacementFailed", detail=lost)
+        tainted = all(host.node is None or DISRUPTED in host.node.taints for host, _ in self._leaving)
+        if not (all(_ready(hosts[name]) for name in needed) and (tainted or not self._voluntary)):
+            return self._cancel("TimedOut") if self._reached(self._move.decided + REPLACEMENT_TIMEOUT) else ()
+        if self._voluntary and (hold := self._closed_budget() or self._stranded(self._movable(), self._movable())):
+            return self._cancel("NoRoom" if isinstance(hold, holds.NoRoom) else "Blocked", hold)
+        return started
+
+    def _drain(self, since: datetime) -> Sequence[Payload]:
+        drain = Drain(self._cluster, self._move, self._now, self._reached)
+        if deletions := drain.deletions():
+            return deletions
+        if wave := drain.wave():
+            left = [pod for pod in drain.unevicted if not pod.tied_to_node]
+            if self._voluntary and (hold := self._stranded([pod for pod in wave if not pod.tied_to_node], left)):
+                return self._cancel("NoRoom", hold)
+            return [events.EvictionRequested(pod.key, pod.uid) for pod in wave]
+        self.waits_on_others = drain.waits_on_others
+        return list(drain.retirements()) or self._when_slow(drain, since)
+
+    def _when_slow(self, drain: Drain, since: datetime) -> Sequence[Payload]:
+        decision, claims = self._decision, self._cluster.state.claims
+        bounded = all(drain_deadline(self._move, claim) for _, claim in self._leaving) and decision.reason == "Drifted"
+        stuck = drain.unevicted if self._voluntary and not bounded else []
+        # A pod that is using its grace period is progress too, however long that is.
+        ends = [pod.deleting for host, _ in self._leaving for pod in host.load.pods.values() if pod.deleting]
+        if stuck and self._reached(max([self._move.last_eviction or since, *ends]) + _STALLED_AFTER):
+            return self._cancel("TimedOut", next(pod_holds(stuck, Pdbs(self._cluster), self._now), None))
+        held = any(each.claim in claims and claims[each.claim].held_for for each in decision.replacements)
+        if held and self._reached(since + _OPEN_REPLACEMENTS_AFTER):
+            return [events.ReplacementsOpened(decision.move, decision.nodes)]
+        return ()
+
+    def _movable(self) -> list[Pod]:
+        return [pod for host, _ in self._leaving for pod in movable(host)]
+
+    def _closed_budget(self) -> holds.Hold | None:
+        """A budget of no nodes that has come into force since the decision."""
+        budgets, pools = Budgets(self._cluster, self._now), self._cluster.all(NodePool)
+        own = (pools[claim.pool] for _, claim in self._leaving if claim.pool in pools)
+        allowances = filter(None, (budgets.allowance(pool, VOLUNTARY[self._decision.reason]) for pool in own))
+        return next((allowance.spent for allowance in allowances if not allowance.limit), None)
+
+    def _stranded(self, next_out: list[Pod], left: list[Pod]) -> holds.NoRoom | None:
+        """Whether the next pods to go still fit where they were promised or, failing that, all that are left anywhere.
+
+        Promises are checked a host at a time, since a greedy plan may not find a tight packing a second time.
+        """
+        promises, hosts = self._cluster.state.promises, self._cluster.fleet.hosts
+        by_host: dict[str, list[Pod]] = {}
+        for pod in next_out:
+            by_host.setdefault(promises[pod.key].host if pod.key in promises else "", []).append(pod)
+        if all(name and _ready(hosts[name]) and not self._unplaced(pods, name) for name, pods in by_host.items()):
+            return None
+        return next((holds.NoRoom(pod.key) for pod in self._unplaced(left)), None)
+
+    def _unplaced(self, pods: list[Pod], only: str = "") -> list[Pod]:
+        request = Request(
+            pods,
+            self._now,
+            self._settings,
+            without=frozenset(host.name for host, _ in self._leaving),
+            destination=(lambda host: host.name == only) if only else _ready,
+            may_buy=False,
+            explain=False,
+        )
+        return self._planner.plan(request).unplaced
+
+    def _cancel(self, cause: CancelCause, hold: holds.Hold | None = None, detail: str = "") -> list[Payload]:
+        """Replacements that nothing has come to rely on go with it, unless another move is sure to want them.
+
+        Nor does one go that is merely slow: the launcher's own time-out is what makes its pool back off.
+        """
+        wanted = not self._voluntary or cause == "Overtaken"
+        bought = filter(None, (self._cluster.fleet.hosts.get(each.claim) for each in self._decision.replacements))
+        unused = [
+            host
+            for host in bought
+            if not (wanted or host.leaving or (cause == "TimedOut" and host.starting))
+            if self._move.draining is None and not movable(host) and all(pod.node for pod in host.promised_pods)
+        ]
+        return [self._cancelled(cause, hold, detail), *(ClaimRetired(host.name, "Cancelled") for host in unused)]
+
+    def _cancelled(self, cause: CancelCause, hold: holds.Hold | None, detail: str = "") -> Payload:
+        return events.DisruptionCancelled(self._decision.move, self._decision.nodes, cause, hold, detail)
+
+
+def _ready(host: Host) -> bool:
+    return not host.starting and host.node is not None and host.node.ready

@@ -1,0 +1,61 @@
+"""A move that has been planned, and the events that decide it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.protection import movable
+from dunnage.cluster.view import Cluster
+from dunnage.scheduling.claims import claims_for
+from dunnage.scheduling.request import Plan
+from dunnage.schema.disruption import DisruptionDecided, Reason, Replacement
+from dunnage.schema.events import Payload
+from dunnage.schema.machines import Choice
+
+
+@dataclass(slots=True)
+class Proposal:
+    hosts: Sequence[Host]
+    reason: Reason
+    plan: Plan = field(default_factory=Plan)
+    detail: str = ""
+    choices: Sequence[tuple[Choice, ...]] | None = None  # for each planned node, if narrower than the planner's
+    drain_by: datetime | None = None
+    abrupt: bool = False
+
+    @property
+    def price(self) -> int:
+        return sum(host.claim.machine.price for host in self.hosts if host.claim)
+
+    @property
+    def saving(self) -> int:
+        return self.price - self.plan.cost
+
+    def decide(self, cluster: Cluster, service: str, now: datetime) -> list[Payload]:
+        """The decision comes first: once its nodes are leaving, their share of the limits is free for its claims."""
+        move = f"{self.hosts[0].name}@{cluster.state.seq}"
+        claims = [replace(c, move=move) for c in claims_for(cluster, service, now, self.plan.nodes, "replacement")]
+        if self.choices is not None:
+            claims = [replace(claim, choices=choices) for claim, choices in zip(claims, self.choices, strict=True)]
+        moving = {pod.key for host in self.hosts for pod in movable(host)}
+        placed = {name: [pod.key for pod in pods if pod.key in moving] for name, pods in self.plan.existing.items()}
+        decision = DisruptionDecided(
+            move,
+            tuple(host.shown_name for host in self.hosts),
+            tuple(host.name for host in self.hosts),
+            self.reason,
+            self.detail,
+            self.price,
+            tuple(
+                Replacement(c.claim, c.node_pool, c.machine.instance_type, c.machine.capacity_type, c.machine.price)
+                for c in claims
+            ),
+            {name: tuple(keys) for name, keys in sorted(placed.items()) if keys},
+            len(moving),
+            self.drain_by,
+            self.abrupt,
+        )
+        return [decision, *claims]

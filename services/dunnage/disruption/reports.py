@@ -1,0 +1,43 @@
+"""Logs why a node stays when that changes, and reads back which trials need not be repeated yet."""
+
+from datetime import datetime
+
+from msgspec.structs import astuple
+
+from dunnage.cluster.host import Host
+from dunnage.cluster.protection import quiet_since
+from dunnage.cluster.state import Claim
+from dunnage.schema.disruption import DisruptionBlocked, Method
+from dunnage.schema.holds import Hold, PdbSpent
+
+
+class Reports:
+    def __init__(self, reconsidered: datetime | None) -> None:
+        """A trial from before `reconsidered` was made under other pools, prices, shortages or settings."""
+        self.events: list[DisruptionBlocked] = []
+        self._reconsidered = reconsidered
+
+    def note(self, host: Host, method: Method, hold: Hold | None, hoped: int = 0) -> None:
+        """`hoped` marks the outcome of a trial."""
+        if (claim := host.claim) is None:
+            return
+        old = claim.blocked.get(method)
+        if old is None and hold is None:
+            return
+        changed = old is None or gist(old.report.hold) != gist(hold)
+        if changed or (hoped and not self.tried(claim, method, hoped)):
+            self.events.append(DisruptionBlocked(host.shown_name, claim.name, method, hold, hoped))
+
+    def tried(self, claim: Claim, method: Method, hope: int = 1) -> bool:
+        """Whether a trial has failed since the node last changed, for at least as much as there is to hope for now."""
+        old = claim.blocked.get(method)
+        if old is None or old.report.hoped < hope:
+            return False
+        return old.since >= quiet_since(claim) and (self._reconsidered is None or old.since >= self._reconsidered)
+
+
+def gist(hold: Hold | None) -> tuple[object, ...]:
+    """Its kind and whom it names. Its figures move with every pod, and `explain` works them out afresh."""
+    if isinstance(hold, PdbSpent):
+        return hold.kind, hold.pdb
+    return () if hold is None else (hold.kind, *(value for value in astuple(hold) if isinstance(value, str)))

@@ -1,0 +1,105 @@
+"""Tries a move with the scheduler's own planner, and checks that kube-scheduler would go along with the plan."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from dunnage.cluster.fold_claims import ROUNDS_ALLOWED
+from dunnage.cluster.host import Host
+from dunnage.cluster.move_state import Retry
+from dunnage.disruption.buffers import placeholders
+from dunnage.disruption.survey import Candidate, Survey
+from dunnage.scheduling.binder import Binder
+from dunnage.scheduling.planner import Planner
+from dunnage.scheduling.request import Avoid, Plan, Request
+from dunnage.schema.holds import Hold, KeepsHeadroom, NoRoom
+from dunnage.schema.labels import SPOT
+from dunnage.schema.pods import Pod
+from dunnage.schema.units import CPU, MEMORY
+
+
+class Trials:
+    def __init__(self, survey: Survey, planner: Planner, binder: Binder) -> None:
+        self.survey, self.planner, self._binder = survey, planner, binder
+        self.made = 0
+
+    @cached_property
+    def headroom(self) -> Plan:
+        """Where the buffers' spare room is now, and what must be bought for the rest of it."""
+        survey = self.survey
+        pods = list(placeholders(survey.cluster)) if survey.settings.feature_gates["CapacityBuffer"] else []
+        return self.planner.plan(Request(pods, survey.now, survey.settings, explain=False)) if pods else Plan()
+
+    def plan(
+        self,
+        hosts: Sequence[Host],
+        pods: Sequence[Pod],
+        destinations: Collection[str],
+        avoid: Avoid | None = None,
+        *,
+        most_nodes: int | None = None,
+        pools: frozenset[str] | None = None,
+    ) -> Plan:
+        self.made += 1
+        request = Request(
+            pods,
+            self.survey.now,
+            self.survey.settings,
+            avoid={pod.key: avoid for pod in pods} if avoid else {},
+            without=frozenset(host.name for host in hosts),
+            destination=lambda host: host.name in destinations,
+            pools=pools,
+            most_nodes=most_nodes,
+            explain=False,
+        )
+        return self.planner.plan(request)
+
+    def rehome(
+        self,
+        leaving: Sequence[Candidate],
+        destinations: Collection[str],
+        avoid: Avoid | None = None,
+        *,
+        most_nodes: int | None = None,
+    ) -> Plan | Hold:
+        """A place for every pod of these nodes, with the buffers kept whole; or else what has none."""
+        hosts = [candidate.host for candidate in leaving]
+        names = {host.name for host in hosts}
+        pods = [pod for candidate in leaving for pod in candidate.profile.pods]
+        # Spare room on a destination looks free to the planner, so it is planned again with the rest.
+        held = sorted(self.headroom.existing.items())
+        spare = [pod for name, kept in held if name in names or name in destinations for pod in kept]
+        plan = self.plan(hosts, pods + spare, destinations, avoid, most_nodes=most_nodes)
+        if plan.unplaced:
+            return no_room_for(plan.unplaced[0])
+        moving = {pod.key for pod in pods}
+        unsteered = eviction_order(pod for placed in plan.existing.values() for pod in placed if pod.key in moving)
+        # On a node that is already open kube-scheduler decides. It spreads pods, and may leave no gap for the last.
+        bound = {key for key, _ in self._binder.schedule(unsteered, without=frozenset(names))} if unsteered else set()
+        return next((NoRoom(pod.key) for pod in unsteered if pod.key not in bound), plan)
+
+
+def no_room_for(pod: Pod) -> Hold:
+    kind, _, buffer = pod.owner.partition("/")
+    return KeepsHeadroom(buffer) if kind == "capacitybuffer" else NoRoom(pod.key)
+
+
+def bulk(pod: Pod) -> tuple[int, int]:
+    return pod.shape.requests.get(CPU, 0), pod.shape.requests.get(MEMORY, 0)
+
+
+def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
+    """The largest first, while the gaps are widest."""
+    return sorted(sorted(pods, key=lambda pod: pod.key), key=bulk, reverse=True)
+
+
+def avoidance(retry: Retry | None, reason: str) -> Avoid | None:
+    """Keeps a node's next replacement from what failed its last ones, as the scheduler does for a waiting pod."""
+    if retry is None or retry.reason != reason or not retry.failed:
+        return None
+    failures = Counter(each.node_pool for each in retry.failed)
+    return Avoid(
+        retry.since,
+        frozenset(pool for pool, count in failures.items() if count >= ROUNDS_ALLOWED),
+        frozenset(each.node_pool for each in retry.failed if each.capacity_type == SPOT),
+    )

@@ -1,0 +1,43 @@
+"""Every reason for which one node stays, with its figures as they are at the moment asked about."""
+
+from collections.abc import Iterator
+
+from dunnage.disruption.attempts import Attempts
+from dunnage.disruption.homecoming import next_probes
+from dunnage.disruption.reports import gist
+from dunnage.disruption.survey import Candidate
+from dunnage.schema import holds
+from dunnage.schema.disruption import Method
+from dunnage.schema.holds import Hold
+
+# Like the outcome of a trial, these are read from the search's report rather than worked out again.
+_WITHOUT_TRIAL = (holds.NoSaving, holds.InShadow)
+
+
+def why_it_stays(attempts: Attempts, node: Candidate) -> dict[Method, list[Hold]]:
+    """For each method that applies to it. An empty list means that the next search will try it."""
+    methods: list[Method] = [method for method in ("Unhealthy", "Expired") if method in node.claim.blocked]
+    if node.profile.drift:
+        methods.append("Drifted")
+    if node.claim.stand_in:
+        methods.append("StandIn")
+    methods.append("Consolidation")
+    return {method: list(_holds(attempts, node, method)) for method in methods}
+
+
+def _holds(attempts: Attempts, node: Candidate, method: Method) -> Iterator[Hold]:
+    survey, reason = attempts.trials.survey, attempts.reason(node, method)
+    blocked = node.claim.blocked.get(method)
+    if method in ("Unhealthy", "Expired"):
+        yield from filter(None, [blocked and blocked.report.hold])
+        return
+    if method != "Drifted":
+        yield from survey.policy_holds(node, reason)
+    if method == "StandIn" and (probe := next_probes(survey)[node.host.name]) > survey.now:
+        yield holds.BackingOff("Shortage", probe)
+    if spare := method == "Consolidation" and attempts.trials.headroom.existing.get(node.host.name):
+        yield holds.KeepsHeadroom(spare[0].owner.partition("/")[2])
+    # One pod is enough to show that a PodDisruptionBudget is in the way.
+    yield from {gist(guard): guard for guard in survey.guards(node, reason)}.values()
+    if blocked and (hold := blocked.report.hold) and (blocked.report.hoped or isinstance(hold, _WITHOUT_TRIAL)):
+        yield hold

@@ -1,0 +1,115 @@
+"""Whether a planned consolidation is worth making, and which offerings its launches may take and keep it so."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from dunnage.catalog.labels import type_labels
+from dunnage.disruption.profiles import POD_COST
+from dunnage.disruption.proposal import Proposal
+from dunnage.disruption.survey import Candidate, Survey
+from dunnage.scheduling.request import Plan, PlannedNode
+from dunnage.schema import holds
+from dunnage.schema.disruption import Reason
+from dunnage.schema.holds import Hold
+from dunnage.schema.labels import ON_DEMAND, SPOT
+from dunnage.schema.machines import Choice, Machine
+from dunnage.schema.pools import NodePool
+
+# Almost any large node can be split to save a few percent, at the cost of every pod on it.
+SPLIT_SAVING = 1_000
+_SPOT_FLEXIBILITY = 15
+
+
+def standing(pool: NodePool, machine: Machine) -> tuple[int, bool]:
+    """Higher is nearer to what its owner asked for."""
+    return pool.weight, machine.capacity_type != ON_DEMAND
+
+
+class Worth:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._pools = survey.cluster.all(NodePool)
+
+    def judge(self, leaving: Sequence[Candidate], reason: Reason, plan: Plan) -> Proposal | Hold:
+        proposal = Proposal([candidate.host for candidate in leaving], reason, plan)
+        price, saving = proposal.price, proposal.saving
+        if plan.nodes and saving <= 0:
+            return holds.NoSaving(price, plan.cost)
+        asked = max(self._survey.min_savings(candidate.pool) for candidate in leaving) if plan.nodes else 0
+        required = max(asked, SPLIT_SAVING if len(plan.nodes) > 1 else 0)
+        spare = saving - max(1, -(-price * required // 10_000))
+        if plan.nodes and spare < 0:
+            return holds.SmallSaving(price, saving, required, split=required > asked)
+        if hold := self._worse_capacity(leaving, plan) or (reason != "Empty" and self._unbalanced(leaving, proposal)):
+            return hold
+        proposal.choices = []
+        for node in plan.nodes:
+            choices = self._choices(leaving, node, node.machine.price + spare // len(plan.nodes))
+            if not isinstance(choices, tuple):
+                return choices
+            proposal.choices = [*proposal.choices, choices]
+        return proposal
+
+    def _worse_capacity(self, leaving: Sequence[Candidate], plan: Plan) -> Hold | None:
+        """Such a node would be brought home as soon as the shortage is over, and its pods moved twice for nothing."""
+        best = max(standing(candidate.pool, candidate.claim.machine) for candidate in leaving)
+        worse = (n for n in plan.nodes if n.stand_in and standing(self._pools[n.pool], n.machine) < best)
+        return next((holds.WorseCapacity(node.pool) for node in worse), None)
+
+    def _unbalanced(self, leaving: Sequence[Candidate], proposal: Proposal) -> Hold | None:
+        for name in sorted({c.pool.name for c in leaving if c.pool.consolidation_policy == "Balanced"}):
+            own = [candidate for candidate in leaving if candidate.pool.name == name]
+            saved = proposal.saving * sum(candidate.price for candidate in own) // max(1, proposal.price)
+            disrupted = sum(map(disruption_cost, own))
+            pool_price, pool_cost = self._pool_totals[0][name], self._pool_totals[1][name]
+            if 2 * saved * pool_cost < disrupted * pool_price:
+                return holds.Unbalanced(saved * 10_000 // pool_price, disrupted * 10_000 // pool_cost)
+        return None
+
+    @cached_property
+    def _pool_totals(self) -> tuple[Counter[str], Counter[str]]:
+        prices: Counter[str] = Counter()
+        costs: Counter[str] = Counter()
+        for candidate in self._survey.candidates:
+            prices[candidate.pool.name] += candidate.price
+            costs[candidate.pool.name] += disruption_cost(candidate)
+        return prices, costs
+
+    def _choices(self, leaving: Sequence[Candidate], node: PlannedNode, ceiling: int) -> tuple[Choice, ...] | Hold:
+        spot_to_spot = {node.machine.capacity_type, *(c.claim.machine.capacity_type for c in leaving)} == {SPOT}
+        if spot_to_spot and not self._survey.settings.feature_gates["SpotToSpotConsolidation"]:
+            return holds.SpotToSpot()
+        choices = choices_within(node, ceiling)
+        if spot_to_spot and len(leaving) == 1:
+            # EC2 picks among them by depth of capacity. With too few it picks badly, and with more than the
+            # cheapest the new node would at once be a candidate again.
+            names = list(dict.fromkeys(choice.instance_type for choice in choices))
+            if len(names) < _SPOT_FLEXIBILITY:
+                return holds.SpotToSpot(len(names))
+            cheapest = tuple(choice for choice in choices if choice.instance_type in names[:_SPOT_FLEXIBILITY])
+            choices = choices if self._too_few_values(node, cheapest) else cheapest
+        return self._too_few_values(node, choices) or choices
+
+    def _too_few_values(self, node: PlannedNode, choices: tuple[Choice, ...]) -> Hold | None:
+        cluster, pool = self._survey.cluster, self._pools[node.pool]
+        wanting = [requirement for requirement in pool.requirements if requirement.min_values]
+        if not wanting or self._survey.settings.min_values_policy == "BestEffort":
+            return None
+        node_class, region = cluster.node_class(pool), cluster.catalog.region
+        described = [type_labels(cluster.instance_types[c.instance_type], node_class, region) for c in choices]
+        for requirement in wanting:
+            values = {labels[requirement.key] for labels in described if requirement.key in labels}
+            if 0 < len(values) < requirement.min_values:
+                return holds.TooFewValues(requirement.key, requirement.min_values)
+        return None
+
+
+def choices_within(node: PlannedNode, ceiling: int | None) -> tuple[Choice, ...]:
+    """Of the planned capacity type alone: a move made for spot must not end on demand."""
+    alike = (choice for choice in node.choices() if choice.capacity_type == node.machine.capacity_type)
+    return tuple(choice for choice in alike if ceiling is None or choice.price <= ceiling)
+
+
+def disruption_cost(candidate: Candidate) -> int:
+    return POD_COST + candidate.profile.pods_cost

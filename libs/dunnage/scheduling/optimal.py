@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from dunnage.scheduling.fleet.bins import Problem, Rules
 from dunnage.scheduling.fleet.shelf import Costs, Shelf
 from dunnage.scheduling.fleet.solve import solve
-from dunnage.scheduling.items import Item, Limit, Packed
+from dunnage.scheduling.items import Item, Packed
 from dunnage.scheduling.masks import Mask
 from dunnage.scheduling.offers import Offers
 from dunnage.schema.units import CPU, MEMORY
@@ -15,7 +15,7 @@ from dunnage.schema.units import CPU, MEMORY
 _costs: WeakKeyDictionary[Offers, Costs] = WeakKeyDictionary()
 
 
-def pack(offers: Offers, items: Sequence[Item], limits: Sequence[Limit] = ()) -> list[Packed]:
+def pack(offers: Offers, items: Sequence[Item]) -> list[Packed]:
     """Houses every pod, each node on the offer of least cost that takes its pods."""
     pods = list(chain.from_iterable(repeat(index, item.count) for index, item in enumerate(items)))
     return [

@@ -16,6 +16,7 @@ class _Series(NamedTuple):
     maker: str
     prices: tuple[int, int, int]  # for each vCPU of the c, m and r families
     vcpus: tuple[int, ...]
+    nvme_gb_per_vcpu: float = 0
 
 
 class _GpuSize(NamedTuple):
@@ -33,6 +34,7 @@ _SERIES = {
     "5": _Series("intel", (42_500, 48_000, 63_000), (*_TO_16X, 96)),
     "5a": _Series("amd", (38_500, 43_000, 56_500), (*_TO_16X, 96)),
     "6i": _Series("intel", (42_500, 48_000, 63_000), (*_TO_16X, 96, 128)),
+    "6id": _Series("intel", (50_400, 59_325, 75_600), (*_TO_16X, 96, 128), nvme_gb_per_vcpu=59.375),
     "6a": _Series("amd", (38_250, 43_200, 56_700), (*_TO_16X, 96, 128, 192)),
     "6g": _Series("aws", (34_000, 38_500, 50_400), (1, *_TO_16X)),
     "7i": _Series("intel", (44_625, 50_400, 66_150), (*_TO_16X, 96, 192)),
@@ -114,7 +116,8 @@ def _general() -> Iterator[InstanceType]:
             family = category + suffix
             for vcpu in _C5_VCPUS if family == "c5" else series.vcpus:
                 interfaces = next(found for least, found in _INTERFACES.items() if vcpu >= least)
-                yield _type(f"{family}.{_size_name(vcpu)}", series.maker, vcpu, vcpu * gib, interfaces, vcpu * price)
+                found = _type(f"{family}.{_size_name(vcpu)}", series.maker, vcpu, vcpu * gib, interfaces, vcpu * price)
+                yield replace(found, local_nvme_gb=int(vcpu * series.nvme_gb_per_vcpu) or None)
 
 
 def _burstable() -> Iterator[InstanceType]:

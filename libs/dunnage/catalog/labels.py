@@ -15,33 +15,31 @@ def can_run(instance_type: InstanceType, node_class: EC2NodeClass) -> bool:
 
 def type_labels(instance_type: InstanceType, node_class: EC2NodeClass, region: str) -> Labels:
     """All but those of the offering (zone, capacity type) and of the pool. One that does not apply is left out."""
-    family, _, size = instance_type.name.partition(".")
+    each = instance_type
+    family, _, size = each.name.partition(".")
     build = WINDOWS_BUILDS.get(node_class.family)
-    described = {
-        "family": family,
-        "size": size,
-        "category": instance_type.category,
-        "generation": instance_type.generation,
-        "cpu": instance_type.vcpu,
-        "memory": instance_type.memory_mib,
-        "local-nvme": instance_type.local_nvme_gb,
-        "network-bandwidth": instance_type.network_mbps,
-        "cpu-manufacturer": instance_type.cpu_manufacturer,
-        "hypervisor": instance_type.hypervisor,
-        "tenancy": "default",
-        "capability-flex": "true" if "-flex" in family else "false",
-        "gpu-name": instance_type.gpu_name,
-        "gpu-manufacturer": instance_type.gpu_manufacturer,
-        # A type with a slice of a GPU names it, and counts none.
-        "gpu-count": instance_type.gpu_count if instance_type.gpu_count or instance_type.gpu_name else None,
-        "gpu-memory": instance_type.gpu_memory_mib,
-    }
     found = {
-        labels.INSTANCE_TYPE: instance_type.name,
-        labels.ARCH: instance_type.arch,
+        labels.INSTANCE_TYPE: each.name,
+        labels.ARCH: each.arch,
         labels.OS: "windows" if build else "linux",
         labels.WINDOWS_BUILD: build,
         labels.REGION: region,
-        **{f"{labels.AWS}instance-{name}": value for name, value in described.items()},
+        "karpenter.k8s.aws/instance-family": family,
+        "karpenter.k8s.aws/instance-size": size,
+        "karpenter.k8s.aws/instance-category": each.category,
+        "karpenter.k8s.aws/instance-generation": each.generation,
+        "karpenter.k8s.aws/instance-cpu": str(each.vcpu),
+        "karpenter.k8s.aws/instance-memory": str(each.memory_mib),
+        "karpenter.k8s.aws/instance-local-nvme": each.local_nvme_gb and str(each.local_nvme_gb),
+        "karpenter.k8s.aws/instance-network-bandwidth": each.network_mbps and str(each.network_mbps),
+        "karpenter.k8s.aws/instance-cpu-manufacturer": each.cpu_manufacturer,
+        "karpenter.k8s.aws/instance-hypervisor": each.hypervisor,
+        "karpenter.k8s.aws/instance-tenancy": "default",
+        "karpenter.k8s.aws/instance-capability-flex": "true" if "-flex" in family else "false",
+        "karpenter.k8s.aws/instance-gpu-name": each.gpu_name,
+        "karpenter.k8s.aws/instance-gpu-manufacturer": each.gpu_manufacturer,
+        # A type with a slice of a GPU names it, and counts none.
+        "karpenter.k8s.aws/instance-gpu-count": (each.gpu_count or each.gpu_name) and str(each.gpu_count),
+        "karpenter.k8s.aws/instance-gpu-memory": each.gpu_memory_mib and str(each.gpu_memory_mib),
     }
-    return {key: str(value) for key, value in found.items() if value not in (None, "")} | instance_type.extra_labels
+    return {key: value for key, value in found.items() if value} | each.extra_labels

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache, lru_cache
 
 from dunnage.catalog.labels import WINDOWS_BUILDS
 from dunnage.schema.machines import InstanceType
@@ -13,7 +14,6 @@ _WINDOWS_PODS = 110
 _WINDOWS_ADDRESSES = "vpc.amazonaws.com/PrivateIPv4Address"
 # Millicores from, to, and the ten-thousandths of them that are reserved.
 _CPU_RESERVE = ((0, 1000, 600), (1000, 2000, 100), (2000, 4000, 50), (4000, 2**31, 25))
-_EVICTION = {MEMORY: ("memory.available", "100Mi"), STORAGE: ("nodefs.available", "10%")}
 
 
 def capacity(instance_type: InstanceType, node_class: EC2NodeClass, settings: Settings) -> Resources:
@@ -34,16 +34,16 @@ def capacity(instance_type: InstanceType, node_class: EC2NodeClass, settings: Se
 
 def allocatable(instance_type: InstanceType, node_class: EC2NodeClass, settings: Settings) -> Resources:
     """A type too small for its own reserves has no room for any pod."""
-    total, kubelet = capacity(instance_type, node_class, settings), node_class.kubelet
+    left, kubelet = capacity(instance_type, node_class, settings), node_class.kubelet
     sized_by_max_pods = node_class.family == "Bottlerocket" or node_class.family in WINDOWS_BUILDS
-    pods = total[PODS] if sized_by_max_pods else _addressable_pods(instance_type, 0)
-    kube_reserved = {CPU: _reserved_cpu(total[CPU]), MEMORY: (11 * pods + 255) * MIB, STORAGE: GIB}
-    eviction = {
-        resource: _threshold(kubelet.eviction_hard.get(signal, default), total[resource])
-        for resource, (signal, default) in _EVICTION.items()
-    }
-    reserves = (kube_reserved | kubelet.kube_reserved, kubelet.system_reserved, eviction)
-    left = {name: amount - sum(reserve.get(name, 0) for reserve in reserves) for name, amount in total.items()}
+    pods = left[PODS] if sized_by_max_pods else _addressable_pods(instance_type, 0)
+    kube_reserved = {CPU: _reserved_cpu(left[CPU]), MEMORY: (11 * pods + 255) * MIB, STORAGE: GIB}
+    left[MEMORY] -= _threshold(kubelet.eviction_hard.get("memory.available", "100Mi"), left[MEMORY])
+    left[STORAGE] -= _threshold(kubelet.eviction_hard.get("nodefs.available", "10%"), left[STORAGE])
+    for reserve in (kube_reserved | kubelet.kube_reserved, kubelet.system_reserved):
+        for name, amount in reserve.items():
+            if name in left:
+                left[name] -= amount
     if min(left.values()) < 0:
         return {name: max(amount, 0) for name, amount in left.items()} | {PODS: 0}
     return left
@@ -73,12 +73,14 @@ def _storage(instance_type: InstanceType, node_class: EC2NodeClass) -> int:
     return node_class.disk_bytes or (50 if node_class.family in WINDOWS_BUILDS else 20) * GIB
 
 
+@cache
 def _reserved_cpu(millicores: int) -> int:
     return sum(
         (min(millicores, to) - start) * share // 10_000 for start, to, share in _CPU_RESERVE if millicores > start
     )
 
 
+@lru_cache(maxsize=1024)
 def _threshold(text: str, total: int) -> int:
     if not text.endswith("%"):
         return parse_quantity(text)

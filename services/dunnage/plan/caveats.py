@@ -10,6 +10,7 @@ from dunnage.schema.hpa import Hpa
 from dunnage.schema.nodes import NodeClaim
 from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
 from dunnage.schema.scenario import Scenario
+from dunnage.schema.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from dunnage.schema.units import counted
 from dunnage.schema.workloads import CapacityBuffer, Workload
 
@@ -18,7 +19,8 @@ _NAMED = 3
 
 def caveats(answer: Answer) -> list[str]:
     cluster = answer.cluster
-    found = [*_left_aside(cluster), *_absent_objects(answer), *_absent_labels(answer), *_scaled_elsewhere(cluster)]
+    found = [*_left_aside(cluster), *_absent_objects(answer), *_absent_storage(answer), *_absent_labels(answer)]
+    found += _scaled_elsewhere(cluster)
     return found + list(_of_repacking(cluster, answer.replaced)) if answer.replaced else found
 
 
@@ -51,6 +53,23 @@ def _absent_objects(answer: Answer) -> Iterator[str]:
     owners = (owner for owner in cluster.pods.by_owner if owner.startswith("daemonset/") and not cluster.find(owner))
     if answer.nodes and (daemons := some(owner.partition("/")[2] for owner in owners)):
         yield f"DaemonSet {daemons}: the input has its pods but not the DaemonSet, so new nodes keep no room for it"
+
+
+def _absent_storage(answer: Answer) -> Iterator[str]:
+    cluster = answer.cluster
+    claims, classes = cluster.all(PersistentVolumeClaim), cluster.all(StorageClass)
+    unseen, unknown_classes = [], []
+    for pod in answer.pods:
+        for key in (f"{pod.namespace}/{name}" for name in pod.volumes):
+            claim = claims.get(key)
+            if claim is None or (claim.volume and claim.volume not in cluster.all(PersistentVolume)):
+                unseen += [key] if pod.node else []  # for a pending pod, it is the reason given
+            elif not claim.volume and claim.storage_class and claim.storage_class not in classes:
+                unknown_classes.append(claim.storage_class)
+    if unseen:
+        yield f"PersistentVolumeClaim {some(unseen)}: the input lacks it or its volume, so its pod keeps to its zone"
+    if unknown_classes:
+        yield f"StorageClass {some(unknown_classes)}: the input lacks it, so its volumes may be in any zone"
 
 
 def _absent_labels(answer: Answer) -> Iterator[str]:

@@ -47,9 +47,10 @@ def test_each_dead_pool_costs_at_most_one_call(weight, latency, packer):
 @pytest.mark.parametrize("replicas", [1, 200])
 @pytest.mark.parametrize("latency", [2, 200])
 def test_a_dead_pool_of_hundreds_of_types_costs_at_most_two(replicas, latency):
-    wide = node_pool("wide", ON_DEMAND, require("karpenter.k8s.aws/instance-category", "NotIn", "c"), weight=100)
-    run = burst([wide, node_pool("c5", ON_DEMAND, family("c5"), weight=10)], ["[!c]*"], latency, replicas)
-    assert sum(name[0] != "c" for name in run.cluster.instance_types) >= 200
+    wide = node_pool("wide", ON_DEMAND, require("karpenter.k8s.aws/instance-family", "NotIn", "c5"), weight=100)
+    all_but_c5 = ["[!c]*", "c[!5]*", "c5[!.]*"]
+    run = burst([wide, node_pool("c5", ON_DEMAND, family("c5"), weight=10)], all_but_c5, latency, replicas)
+    assert sum(not name.startswith("c5.") for name in run.cluster.instance_types) >= 200
     assert run.summary["pendingAtEnd"] == 0
     assert run.summary["podWaitSeconds"]["max"] <= BATCH + 3 * latency + BOOT
 

@@ -1,29 +1,15 @@
 """The workload controllers, on a node that is already there."""
 
-from copy import deepcopy
-
 import pytest
 
 from dunnage.schema.pods import Pod
 from dunnage.schema.storage import PersistentVolume
 from support.manifests import daemon_set, deployment, manifest, pod, scenario, workload
-from support.sim import bare_node, binds, job, names, removals, scale
+from support.sim import bare_node, binds, database, job, names, new_image, owned_by, removals, scale
 from support.simulate import simulate
 
 NODE = bare_node()
 SLOW = {"dunnage.dev/sim-ready-after": "10s"}
-
-
-def owned_by(document, kind, name):
-    owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": True}
-    document["metadata"]["ownerReferences"] = [owner]
-    return document
-
-
-def new_image(document):
-    changed = deepcopy(document)
-    changed["spec"]["template"]["spec"]["containers"][0]["image"] = "app:2"
-    return changed
 
 
 WEB = {"app": "web"}
@@ -150,13 +136,6 @@ def test_job(spec, starts):
     run = simulate(NODE, job("work", "1m", **spec), scenario("10m"))
     assert [second for second, _ in binds(run)] == starts
     assert names(run) == []
-
-
-def database(mode, **storage_class):
-    db = workload("StatefulSet", "db", 1)
-    db["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": {"storageClassName": "gp3"}}]
-    gp3 = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "gp3"}}
-    return db, gp3 | {"provisioner": "ebs.csi.aws.com", "volumeBindingMode": mode, **storage_class}
 
 
 def test_a_volume_keeps_its_pod_in_the_zone_where_it_first_ran():

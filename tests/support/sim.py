@@ -1,7 +1,9 @@
 """Manifests and questions that the simulator's tests share."""
 
+from copy import deepcopy
+
 from dunnage.schema.pods import Pod, PodBound
-from support.manifests import ON_DEMAND, manifest, node_pool, pod_spec, types
+from support.manifests import ON_DEMAND, manifest, node_pool, pod_spec, types, workload
 
 SMALL = node_pool("default", ON_DEMAND, types("m5.large"))  # one pod of 1 CPU a node, at $0.096/h
 
@@ -20,6 +22,25 @@ def job(name, run_for, **spec):
 
 def budget(app, **spec):
     return manifest("policy/v1", "PodDisruptionBudget", app, {"selector": {"matchLabels": {"app": app}}, **spec})
+
+
+def owned_by(document, kind, name):
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": True}
+    document["metadata"]["ownerReferences"] = [owner]
+    return document
+
+
+def new_image(document):
+    changed = deepcopy(document)
+    changed["spec"]["template"]["spec"]["containers"][0]["image"] = "app:2"
+    return changed
+
+
+def database(mode, **storage_class):
+    db = workload("StatefulSet", "db", 1)
+    db["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": {"storageClassName": "gp3"}}]
+    gp3 = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "gp3"}}
+    return db, gp3 | {"provisioner": "ebs.csi.aws.com", "volumeBindingMode": mode, **storage_class}
 
 
 def scale(at, replicas, workload="deployment/web"):

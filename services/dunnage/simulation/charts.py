@@ -1,6 +1,7 @@
 """Draws runs over time, as SVG that can stand inside a page."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -124,4 +125,5 @@ def colour(index: int) -> str:
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return "<svg" + text.getvalue().partition("<svg")[2]
+    # Inside a page it needs no prologue and no namespaces.
+    return "<svg" + re.sub(r' xmlns\S*"', "", text.getvalue().partition("<svg")[2])

@@ -24,16 +24,27 @@ def totals(runs: Runs) -> Sheet:
     """Side by side. Where there are several, the cost of each is set against the first's."""
     figures = [_figures(tally) for _, tally in runs]
     rows = [[name, *(each[name] for each in figures)] for name in figures[0]]
-    if len(runs) > 1 and (first := runs[0][1].cost):
-        rows.insert(1, [f"  against {runs[0][0]}", "", *(f"{tally.cost / first - 1:+.1%}" for _, tally in runs[1:])])
+    if len(runs) > 1:
+        rows.insert(1, [f"  against {runs[0][0]}", "", *(_against(runs[0][1], tally) for _, tally in runs[1:])])
     return Sheet("Totals", ["", *(f">{name}" for name, _ in runs)], rows)
 
 
-def evictions(runs: Runs) -> Sheet:
+def sweep(names: Sequence[str], runs: Sequence[tuple[Sequence[str], Tally]], recorded: Tally) -> Sheet:
+    """A row for each run, which has a value for each of these settings."""
+    shown = {"cost": "cost", "p99 wait": "pod wait, p99", "pending": "pods pending at the end"}
+    shown |= {"evictions": "evictions", "launches": "nodes launched"}
+    rows = []
+    for values, tally in runs:
+        cost, *rest = map(_figures(tally).__getitem__, shown.values())
+        rows.append([*values, cost, _against(recorded, tally), *rest])
+    return Sheet("Sweep", [*names, ">cost", ">change", *(f">{heading}" for heading in [*shown][1:])], rows)
+
+
+def evictions(runs: Runs, title: str = "Evictions by workload") -> Sheet:
     overall = sum((tally.evictions for _, tally in runs), Counter[str]())
     workloads = sorted(overall, key=lambda workload: (-overall[workload], workload))
     rows = [[workload, *(f"{tally.evictions[workload]:,}" for _, tally in runs)] for workload in workloads]
-    return Sheet("Evictions by workload", ["workload", *(f">{name}" for name, _ in runs)], rows)
+    return Sheet(title, ["workload", *(f">{name}" for name, _ in runs)], rows)
 
 
 def fleet(tally: Tally, title: str = "Fleet at the end") -> Sheet:
@@ -56,6 +67,10 @@ def unschedulable(tally: Tally, title: str = "Unschedulable at the end") -> Shee
         by_reason.setdefault(reason, []).append(pod)
     rows = [[f"{len(pods):,}", pods[0], reason] for reason, pods in by_reason.items()]
     return Sheet(title, [">pods", "such as", "why"], rows)
+
+
+def _against(first: Tally, other: Tally) -> str:
+    return f"{other.cost / first.cost - 1:+.1%}" if first.cost else ""
 
 
 def _figures(tally: Tally) -> dict[str, str]:

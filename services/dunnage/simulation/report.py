@@ -15,13 +15,13 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 66rem; margin: 2rem auto;
-       padding: 0 1rem; overflow-wrap: anywhere }
+       padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.5rem; margin-bottom: .5rem }
 h2 { font-size: 1.05rem; margin: 1.8rem 0 .3rem }
 p { margin: .2rem 0; color: #4a525c }
 h1 + p { font-size: 1.15rem; color: inherit; margin-bottom: .5rem }
 svg { width: 100%; height: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { display: block; overflow-x: auto; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem 1.4rem .25rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid #e6e6e6 }
 th { border-bottom-color: #8a929c; vertical-align: bottom }
 td.right { white-space: nowrap }
@@ -34,14 +34,14 @@ summary { cursor: pointer; color: #4a525c }
 
 
 def page(title: str, sentences: Sequence[str], runs: Runs, sheets: Sequence[Sheet]) -> str:
-    """The first sheet stands above the charts, and the rest below."""
+    """The first two sheets stand above the charts, and the rest below."""
     parts = [_HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences]
-    parts.append(_table(sheets[0]))
+    parts += [_table(sheet) for sheet in sheets[:2] if sheet.rows]
     for chart in charts.draw(runs):
         parts += [f"<h2>{escape(chart.title)}</h2>", _legend(runs), chart.svg]
     parts.append("<p>Times are UTC.</p>")
-    parts += [_table(sheet) for sheet in sheets[1:] if sheet.rows]
+    parts += [_table(sheet) for sheet in sheets[2:] if sheet.rows]
     return "\n".join([*parts, "</html>\n"])
 
 

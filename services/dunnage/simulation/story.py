@@ -40,7 +40,7 @@ class Line:
         heading = self.heading.replace("{}", counted(total, self.noun), 1) if self.noun else self.heading
         if not any(self.details):
             return heading
-        several = len(self.details) > 1
+        several = len(self.details) > 1 or not self.noun
         return f"{heading}: {_some(f'{n} x {d}' if n > 1 and several else d for d, n in self.details.most_common())}"
 
 

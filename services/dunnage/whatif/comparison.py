@@ -84,9 +84,13 @@ class Comparison:
         return found
 
     def sheets(self) -> list[Sheet]:
+        names = [*self.sweep[0][0]] if self.sweep else []
+        swept = [([*settings.values()], tally) for settings, tally in self.sweep]
         return [
-            figures.totals(self.runs),
-            figures.evictions(self.runs),
+            figures.totals(self.runs[:2]),
+            figures.sweep(names, swept, self.recording.tally),
+            figures.evictions(self.runs[:2]),
+            figures.evictions([("/".join(each), tally) for each, tally in swept], f"Evictions by {'/'.join(names)}"),
             Sheet("Nodes that would drift", ["node", "pool", "cause"], self.drifting or []),
             figures.unschedulable(self.whatif, "Unschedulable at the end of the what-if"),
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from dunnage.assembly.settings import Given
+from dunnage.cluster.fold_nodes import reprice
 from dunnage.runtime.virtual import VirtualRun
 from dunnage.schema.events import Demand, Object, Output, Payload
 from dunnage.schema.scenario import Scenario
@@ -43,6 +44,7 @@ def rerun(recording: Recording, changes: Changes, progress: OnProgress | None = 
     cluster = replica.cluster
     cluster.state.services = {name: changes.started(started) for name, started in cluster.state.services.items()}
     cluster.reload_settings()
+    reprice(cluster)  # a gate decides whether overlays count
     for name, scenario in cluster.all(Scenario).items():
         cluster.store[Scenario.KIND][name] = _with_objects(scenario, changes)
     tally = Tally(start, cluster)

@@ -5,26 +5,23 @@ needs it, a zone. *Pack*: the packer buys nodes for what was dealt. *Commit*: th
 order in which they were dealt, which is one in which their rules hold.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dunnage.scheduling.demands import Demand, Group
 from dunnage.scheduling.draft import Bin, Draft, Waiting
 from dunnage.scheduling.firstfit import FirstFit, follows
-from dunnage.scheduling.items import Item, Limit, Packed
+from dunnage.scheduling.items import Item, Packed
 from dunnage.scheduling.masks import Mask
-from dunnage.scheduling.offers import Offers
-from dunnage.scheduling.supply import PRICE
+from dunnage.scheduling.optimal import pack
 from dunnage.schema.pods import Pod, Spread
 from dunnage.schema.units import Resources, add_resources
-
-Packer = Callable[[Offers, Sequence[Item], Sequence[Limit]], list[Packed]]
 
 _SPARE_ROUNDS = 2  # beyond one for each tier, for pods that a limit has turned back
 
 
-def pack_by_price(draft: Draft, packer: Packer) -> None:
+def pack_by_price(draft: Draft) -> None:
     waiting: Waiting = [(group, group.pods) for group in draft.problem.groups]
     exact: Waiting = []
     for _ in range(len(draft.problem.supply.tiers) + _SPARE_ROUNDS):
@@ -33,7 +30,7 @@ def pack_by_price(draft: Draft, packer: Packer) -> None:
         round = _Round(draft)
         exact += round.deal(waiting)
         before = len(draft.bins)
-        waiting = round.commit(packer)
+        waiting = round.commit()
         if len(draft.bins) == before:
             break
     left = exact + waiting
@@ -96,11 +93,10 @@ class _Round:
                 left.append((group, pods[dealt:]))
         return left
 
-    def commit(self, packer: Packer) -> Waiting:
+    def commit(self) -> Waiting:
         """Returns the pods that got no node."""
         draft, hands = self._draft, list(self._hands.values())
-        limits = [limit for limit in draft.ledger.limits if limit.resource != PRICE]
-        nodes = packer(draft.offers, self._items(hands), limits) if sum(hand.count for hand in hands) > 1 else []
+        nodes = pack(draft.offers, self._items(hands)) if sum(hand.count for hand in hands) > 1 else []
         bins = [bin for node in nodes if (bin := self._open(node, hands))]
         draft.topology.restore(self._counts)
         left: dict[Group, list[Pod]] = {}
@@ -198,6 +194,7 @@ class _Round:
                 add_resources(used, hands[item].group.requests, count)
             suitable = self._problem.min_values.keeping(allowed & draft.offers.holding(used), floors)
         if draft.full or not (suitable & draft.ledger.affordable()) >> node.offer & 1:
+            draft.cramped = True
             return None
         bin = draft.open_bin(allowed, node.offer, floors)
         for item, count in node.contents:

@@ -46,6 +46,7 @@ class Draft:
         self.bins: dict[int, Bin] = {}  # by site
         self.placements: list[Placement] = []
         self.unplaced: Waiting = []
+        self.cramped = False  # a limit has turned back a node that a packer wanted
         self.widened: dict[Gate, Gate] = {}  # by the final check, to the domains that its nodes add
         self._plain = ~problem.offers.exotic if shun_exotic else -1
         self._next_site = self.first_site

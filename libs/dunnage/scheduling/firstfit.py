@@ -40,7 +40,6 @@ def follows(group: Group) -> bool:
 class FirstFit:
     def __init__(self, draft: Draft, *, by_price: bool = False) -> None:
         self._draft, self._problem, self._by_price = draft, draft.problem, by_price
-        self._optimal = draft.problem.request.settings.packer == "optimal"
         self._refusing: dict[tuple[Group, Demand], Mask] = {}  # bins that will never take one more
         self._by_pods: dict[int, Mask] = {}  # bins, by how many pods they hold
         self._tiers = [0] * len(draft.problem.supply.tiers)  # and by their pools' weight
@@ -67,7 +66,7 @@ class FirstFit:
 
     def _place(self, group: Group, pod: Pod) -> bool:
         draft, supply = self._draft, self._problem.supply
-        if self._optimal and (certain := draft.find_certain_host(group, pod)):
+        if self._by_price and (certain := draft.find_certain_host(group, pod)):
             draft.put_on_host(group, certain[0], pod, certain[1])
             return True
         for demand in group.demands:

@@ -22,14 +22,6 @@ class Item:
     caps: tuple[tuple[int, int], ...] = ()  # a counter and its cap
 
 
-class Limit(NamedTuple):
-    """The nodes bought out of `offers` may together have at most `left` of capacity in `resource`, or of `nodes`."""
-
-    offers: Mask
-    resource: str
-    left: int
-
-
 class Packed(NamedTuple):
     """One node to buy."""
 

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 from dunnage.cluster.view import Cluster
 from dunnage.scheduling.alternatives import Alternatives
+from dunnage.scheduling.dealing import pack_by_price
 from dunnage.scheduling.draft import Draft
 from dunnage.scheduling.firstfit import FirstFit
 from dunnage.scheduling.hosts import HostWatch, planned_seat
@@ -21,6 +22,7 @@ from dunnage.schema.pools import NodePool
 from dunnage.schema.settings import Settings
 from dunnage.schema.units import PODS
 
+_SMALL_BATCH = 200  # pods
 _TABLES_KEPT = 4  # one for each set of values that requests have asked of pools' open labels
 
 
@@ -44,7 +46,11 @@ class Planner:
 
     def plan(self, request: Request) -> Plan:
         problem = Problem(self._cluster, request, self.offers(request.pods), self._hosts.current())
-        return _plan_of(_first_fit(problem))
+        if request.settings.packer == "first-fit":
+            return _plan_of(_first_fit(problem))
+        # With one pod, or one node at most, the exact path already ends on the cheapest.
+        choice = request.may_buy and len(request.pods) > 1 and request.most_nodes not in (0, 1)
+        return _plan_of(_optimal(problem) if choice else _first_fit(problem, by_price=True))
 
     def bare_nodes(self, pool: str, count: int, now: datetime, settings: Settings) -> list[PlannedNode]:
         """Up to so many of the pool's cheapest nodes, for no pod in particular."""
@@ -60,11 +66,34 @@ class Planner:
         return _plan_of(draft).nodes
 
 
-def _first_fit(problem: Problem) -> Draft:
-    draft = Draft(problem, shun_exotic=True)
-    draft.unplaced = FirstFit(draft).place([(group, group.pods) for group in problem.groups])
+def _first_fit(problem: Problem, *, by_price: bool = False) -> Draft:
+    draft = Draft(problem, shun_exotic=not by_price)
+    draft.unplaced = FirstFit(draft, by_price=by_price).place([(group, group.pods) for group in problem.groups])
     settle(draft)
     return draft
+
+
+def _optimal(problem: Problem) -> Draft:
+    """First-fit gets a try too where it is cheap, and where its few large nodes may get more pods past a limit."""
+    draft = Draft(problem)
+    pack_by_price(draft)
+    settle(draft)
+    missed = any(group.demands and group.demands[-1].reach & group.holding for group, _ in draft.unplaced)
+    if not (draft.cramped or missed or (draft.bins and len(problem.request.pods) <= _SMALL_BATCH)):
+        return draft
+    counts = problem.topology.save()
+    rival = _first_fit(problem)
+    if _shortcomings(rival, draft.cramped) < _shortcomings(draft, draft.cramped):
+        return rival
+    problem.topology.restore(counts)
+    return draft
+
+
+def _shortcomings(draft: Draft, by_weight: bool) -> tuple[int, ...]:
+    """Pods left out, then, if asked, pods on pools of lower weight, then the price."""
+    tiers = draft.problem.supply.tiers[:0:-1] if by_weight else ()
+    spilled = (sum(bin.pods for bin in draft.bins.values() if tier >> bin.offer & 1) for tier in tiers)
+    return sum(len(pods) for _, pods in draft.unplaced), *spilled, draft.cost
 
 
 def _plan_of(draft: Draft) -> Plan:

@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cached_property
 from itertools import accumulate
 from operator import or_
+from typing import NamedTuple
 
 from dunnage.cluster.shortages import quota_of
 from dunnage.cluster.state import Claim, Phase, Shortage
 from dunnage.cluster.view import Cluster
-from dunnage.scheduling.items import Limit
 from dunnage.scheduling.listing import RESERVATION_ID
 from dunnage.scheduling.masks import Mask, union
 from dunnage.scheduling.offers import Offers
@@ -21,7 +21,15 @@ from dunnage.schema.reasons import PoolUnusable
 from dunnage.schema.selectors import Requirement
 from dunnage.schema.units import NODES, Resources, add_resources
 
-PRICE = "price"  # in a Limit, in place of a resource
+PRICE = "price"
+
+
+class Limit(NamedTuple):
+    """The nodes bought out of `offers` may together have at most `left` of a resource's capacity, NODES or PRICE."""
+
+    offers: Mask
+    resource: str
+    left: int
 
 
 def unusable(cluster: Cluster, pool: NodePool, *, named: bool = False) -> PoolUnusable | None:

@@ -5,12 +5,11 @@ from collections.abc import Hashable, Iterator
 
 from dunnage.scheduling.demands import Group
 from dunnage.scheduling.draft import Draft
-from dunnage.scheduling.items import Limit
 from dunnage.scheduling.listing import SLOT_KEYS, Model, is_type_key, required_by
 from dunnage.scheduling.masks import LabelIndex, Mask, column_of, first, rows_of, union
 from dunnage.scheduling.misses import not_offered, too_large, unmet
 from dunnage.scheduling.rules import Gate
-from dunnage.scheduling.supply import PRICE, unusable
+from dunnage.scheduling.supply import PRICE, Limit, unusable
 from dunnage.scheduling.wording import summarize
 from dunnage.schema import reasons
 from dunnage.schema.pods import Spread

@@ -9,9 +9,6 @@ from dunnage.schema.reasons import VolumeFault, VolumeUnusable
 from dunnage.schema.selectors import Requirement, Selector
 from dunnage.schema.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
-_EBS = "ebs.csi.aws.com"
-_MIGRATED_DRIVERS = {"kubernetes.io/aws-ebs": _EBS}
-
 
 def attachments_of(driver: str) -> str:
     """On a node that is still to be bought, a driver's attachments are packed as a resource of this name."""
@@ -19,7 +16,7 @@ def attachments_of(driver: str) -> str:
 
 
 # Until a node's CSINode tells. A Nitro instance has 28 attachments for volumes and network interfaces together.
-USUAL_ATTACH_LIMITS = {attachments_of(_EBS): 25}
+USUAL_ATTACH_LIMITS = {attachments_of("ebs.csi.aws.com"): 25}
 
 
 class Storage(NamedTuple):
@@ -45,7 +42,7 @@ def storage_of(cluster: Cluster, pod: Pod) -> Storage:
     volumes = {key: _volume(cluster, pod, key) for key in (f"{pod.namespace}/{name}" for name in pod.volumes)}
     return Storage(
         tuple(dict.fromkeys(volume.terms for volume in volumes.values() if volume.terms)),
-        tuple((_MIGRATED_DRIVERS.get(v.driver, v.driver), key) for key, v in volumes.items() if v.driver),
+        tuple((v.driver, key) for key, v in volumes.items() if v.driver),
         not all(volume.bound for volume in volumes.values()),
         next((VolumeUnusable(key, volume.fault) for key, volume in volumes.items() if volume.fault), None),
     )

@@ -27,12 +27,12 @@ AUDIT_POLICY = {
 }
 
 
-def until(condition, what, seconds=120):
+def until(condition, what, seconds=120, every=0.25):
     """The first true value of `condition()`. The limit is generous: it is there to end a failure, not to time."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.25)
+        time.sleep(every)
     return value
 
 

@@ -5,7 +5,7 @@ UV := .tools/uv/bin/uv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 export SHARED
 
-.PHONY: demo test lint test-chaos test-cluster test-install conformance bench nats nats-replicated
+.PHONY: soak demo test lint test-chaos test-cluster test-install conformance bench nats nats-replicated
 
 demo: .venv/.synced  ## a burst, a capacity failure and the fallback, live in the terminal
 	-@scripts/get-nats
@@ -22,6 +22,10 @@ lint: .venv/.synced
 
 test-chaos: .venv/.synced nats-replicated  ## kills and freezes real processes, NATS among them
 	.venv/bin/pytest -q -m chaos
+
+SEEDS ?= 1000
+soak: .venv/.synced  ## the services under seeded faults, in virtual time; a failure prints its seed
+	.venv/bin/python -m dunnage.simulation.faults --seeds $(SEEDS)
 
 test-cluster: .venv/.synced nats-replicated  ## against a real Kubernetes control plane and a mock of EC2
 	scripts/get-control-plane

@@ -40,8 +40,6 @@ class Holder(Struct, frozen=True):
 
 
 class Log(Protocol):
-    async def extent(self) -> Extent: ...
-
     async def last_of(self, source: str) -> int:
         """The seq of its last message, or 0."""
 
@@ -60,5 +58,3 @@ class Leases(Protocol):
 
     async def hold(self, service: str, holder: Holder) -> bool:
         """Takes or renews it, unless another has it."""
-
-    async def release(self, service: str, name: str) -> None: ...

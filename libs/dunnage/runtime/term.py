@@ -60,6 +60,7 @@ class Term:
         self._writer = Writer(process.log, follower, self._name, last, partial(self._failed, "append"))
         self._effects: Effects | None = None
         self._cannot_decide = ""
+        self._appended = process.metrics.appended.labels(self._name)
 
     @property
     def problem(self) -> str:
@@ -80,6 +81,7 @@ class Term:
         await self._follower.advanced.wait()
 
     def folded(self, event: AnyEvent) -> None:
+        self._appended.inc()
         if note := self._service.notes(event):
             _logger.info("%s", note, extra={"service": self._name, "subject": event.subject, "seq": event.seq})
 
@@ -88,12 +90,12 @@ class Term:
             self._effects.follow_intents()
 
     async def _lead(self) -> None:
-        # This moves the fence: from here on nothing that an earlier leader sends can be stored.
-        await self.append([self._role.started])
-        _logger.info("leading", extra={"service": self._name, "seq": self._writer.last})
-        self.begun = True
         self._follower.listeners[self._name] = self
         try:
+            # This moves the fence: from here on nothing that an earlier leader sends can be stored.
+            await self.append([self._role.started])
+            _logger.info("leading", extra={"service": self._name, "seq": self._writer.last})
+            self.begun = True
             work = [self._checkpoints(), self._decide()] if decides(self._service) else [self._checkpoints()]
             if worker := self._role.worker:
                 self._effects = Effects(self._service, worker, self, cleared=self._cleared, failed=self._failed)
@@ -146,13 +148,10 @@ class Term:
         return False
 
     async def _store(self, events: Sequence[AnyEvent]) -> int:
-        loop, metrics = asyncio.get_running_loop(), self._process.metrics
-        began = loop.time()
-        seq = await self._writer.store(events)
-        if events:
-            metrics.appending.labels(self._name).observe(loop.time() - began)
-            metrics.appended.labels(self._name).inc(len(events))
-        return seq
+        if not events:
+            return self.cluster.state.seq
+        with self._process.metrics.appending.labels(self._name).time():
+            return await self._writer.store(events)
 
     async def _checkpoints(self) -> None:
         while True:

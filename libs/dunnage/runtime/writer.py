@@ -48,8 +48,6 @@ class Writer:
         """Returns the last one's seq once all have been read back and folded."""
         if self._ended:
             raise UnreachableError(f"this process no longer leads the {self._source}")
-        if not events:
-            return self._follower.mark.seq
         bodies = pack(events)
         entry = _Entry(bodies, len(bodies) == 1 and events[0].basis is None, asyncio.get_running_loop().create_future())
         self._waiting.append(entry)

@@ -15,7 +15,7 @@ spec:
       requirements:
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
         - {key: node.kubernetes.io/instance-type, operator: In, values: [m6i.large, m6i.xlarge, m6i.2xlarge]}
-  disruption: {consolidateAfter: 1m}
+  disruption: {consolidateAfter: Never}  # a pod that is moved would burst again
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -141,6 +141,7 @@ def test_a_sample_keeps_what_the_hpa_reads_and_no_more():
         ("503 service unavailable", "503 service unavailable"),
         ({"items": [{"metadata": {"name": "p"}}]}, "its reply cannot be read"),
         ({"items": [pod_metrics("p", cpu="lots")]}, "not a quantity"),
+        ({"items": [pod_metrics("p") | {"timestamp": "0001-01-01T00:00:00Z"}]}, "its reply cannot be read"),
     ],
 )
 def test_a_bad_reply_fails_its_own_metric_alone(reply, error):

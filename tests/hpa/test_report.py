@@ -15,7 +15,12 @@ WORKINGS = {
         "2000m used of 3000m requested by 3 pods = 66%; ratio 66% / 50% = 1.32",
         "ceil(1.32 x 3 pods) = 4",
     ),
-    "filled in going down": ([HALF, *web(400, None)], "1 missing pod at 100% of the request", "other side of 1"),
+    "filled in going down": (
+        [HALF, *web(400, None)],
+        "1 missing pod at 100% of the request",
+        "other side of 1",
+        "0.9 to 1.1",
+    ),
     "against the ratio": ([HALF, *web(1000, 1000, None, replicas=9)], "4 would go against the ratio"),
     "a float's last digit": ([hpa(resource(utilization=70)), *web(*[900] * 21)], "= ceil(27.000000000000004) = 28"),
     "a Value": ([hpa(external("depth", value="100")), *web(1), DEPTH], "300 / 100 = 3", "ceil(3 x 1 Ready pod) = 3"),

@@ -4,6 +4,8 @@ from datetime import timedelta
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dunnage.assembly.settings import Given
 from dunnage.cluster.view import Cluster
@@ -31,8 +33,8 @@ def queue_hpa(**spec):
 
 def drive(replicas, timeline, until, settings=None, **spec):
     """`timeline` has, by second, a depth or a list of manifests and payloads."""
-    given = Given(settings or {})
-    run = VirtualRun([HpaEvaluator], {}, [given.started("watcher"), given.started("hpa")], NOW)
+    started = Given(settings or {}).started
+    run = VirtualRun([HpaEvaluator], {}, [started("watcher"), started("hpa")], NOW)
     run.append("watcher", [ViewSynced(), *payloads_of(deployment("web", replicas), queue_hpa(**spec))])
     for second, news in timeline.items():
         news = [external_values("depth", news)] if isinstance(news, int) else news
@@ -161,3 +163,23 @@ def test_a_pollers_last_sample_lapses():
     run = drive(10, {0: [sample]}, 600)
     active = {second: each.conditions["ScalingActive"] for second, each in logged(run, HpaEvaluated).items()}
     assert (active, scalings(run)) == ({0: "ValidMetricFound", 60: "FailedGetExternalMetric"}, {})
+
+
+WINDOWS = st.sampled_from([0, 15, 40, 120])
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=30), WINDOWS, WINDOWS)
+def test_logging_only_changes_loses_nothing_from_the_windows(depths, up, down):
+    """Against a controller that keeps every recommendation."""
+    replicas, made, expected = 3, [(0, 3)], {}
+    timeline = {15 * number: depth for number, depth in enumerate(depths)}
+    for second, depth in timeline.items():
+        lowest = min([depth, *(n for time, n in made if time > second - up)])
+        highest = max([depth, *(n for time, n in made if time > second - down)])
+        made.append((second, depth))
+        if not lowest <= replicas <= highest:
+            replicas = expected[second] = min(max(replicas, lowest), highest)
+    rules = behavior(
+        {"stabilizationWindowSeconds": up, "policies": [policy("Pods", 9, 1)]}, {"stabilizationWindowSeconds": down}
+    )
+    assert scalings(drive(3, timeline, max(timeline), **rules)) == expected

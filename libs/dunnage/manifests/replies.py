@@ -49,8 +49,9 @@ def sample_of(hpa: Hpa, pods: Collection[str], replies: Mapping[str, Mapping[str
             continue
         try:
             _read(readings, metric, reply.get("items") or [], selected)
-        except (msgspec.ValidationError, ValueError) as error:
+        except (msgspec.ValidationError, ValueError, OverflowError) as error:
             readings.errors[metric.key] = f"its reply cannot be read: {error}"[:_LONGEST_MESSAGE]
+            readings.per_pod.pop(metric.key, None)
     return readings.pack(hpa.key)
 
 

@@ -92,7 +92,7 @@ class Average(Record, frozen=True):
     requested: int = 0
 
 
-Step = Literal["proportional", "tolerated", "crossed", "contrary"]
+Step = Literal["proportional", "from-zero", "tolerated", "crossed", "contrary"]
 Fault = Literal["no-sample", "api-error", "no-pods", "none-counted", "no-request", "zero-requests", "no-target"]
 
 

@@ -7,6 +7,7 @@ from typing import cast
 from dunnage.cluster.view import Cluster
 from dunnage.explain.story import Explanation, Section, Story
 from dunnage.hpa.evaluation import Evaluation, leading_metric
+from dunnage.hpa.proposals import Tolerance
 from dunnage.hpa.report.figures import amount, clock, title
 from dunnage.hpa.report.outcome import arithmetic, cause, limits, summary
 from dunnage.hpa.report.pods import Judged, judged
@@ -29,8 +30,8 @@ def explain(story: Story, key: str) -> Explanation:
     hpa = story.cluster.all(Hpa).get(key)
     past = list(_past(story.events, hpa))
     if hpa is None:
-        fate = f"was deleted at {format_time(story.events[-1].time)}" if story.events else "is not in the log"
-        return Explanation(f"hpa/{key} {fate}.", list(_history(past, story.now)))
+        deleted = format_time(story.events[-1].time)
+        return Explanation(f"hpa/{key} was deleted at {deleted}.", list(_history(past, story.now)))
     present = describe(service.preview(hpa, story.now))
     notes = []
     if service.why_advising:
@@ -52,13 +53,15 @@ def describe(evaluation: Evaluation) -> Explanation:
     hpa, outcome, now = evaluation.hpa, evaluation.outcome, evaluation.now
     pods = [judged(evaluation, index) for index in range(len(outcome.proposals))]
     warnings = surprises(evaluation)
+    tolerance = Tolerance.of(hpa, evaluation.settings)
+    tolerated = f"tolerating ratios of {1 - tolerance.down:g} to {1 + tolerance.up:g}"
     sections = []
     for proposal, verdicts in zip(outcome.proposals, pods, strict=True):
         metric = proposal.metric
         if verdicts:
             rows = [(j.pod.name, j.verdict, "" if j.used is None else amount(metric, j.used), j.text) for j in verdicts]
             sections.append(Section(f"Pods, for {metric.key}", columns=("POD", "VERDICT", ">USE", "WHY"), rows=rows))
-        sections.append(Section(title(metric), arithmetic(proposal)))
+        sections.append(Section(f"{title(metric)}, {tolerated}", arithmetic(proposal)))
     conditions = ", ".join(f"{kind}={reason}" for kind, reason in outcome.conditions.items())
     sections.append(Section(f"Result at {format_time(now)}", [*limits(hpa, outcome, now), f"conditions: {conditions}"]))
     if warnings:

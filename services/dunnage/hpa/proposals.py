@@ -146,7 +146,7 @@ def _average(metric: Metric, used: Mapping[str, int], requests: Mapping[str, int
 def _from_value(metric: Metric, scale: Scale, rules: list[Rule], value: int, tolerance: Tolerance) -> Proposal:
     ratio = float(value) / float(metric.target)
     if not scale.replicas:  # minReplicas is 0
-        return Proposal(metric, _ceiling(ratio), "proportional", Average(value, 1, ratio, value))
+        return Proposal(metric, _ceiling(ratio), "from-zero", Average(value, 0, ratio, value))
     measured = Average(value, rules.count(Rule.SERVING), ratio, value)
     if tolerance.covers(ratio):
         return Proposal(metric, scale.replicas, "tolerated", measured)

@@ -5,8 +5,20 @@ from datetime import datetime
 
 from dunnage.hpa.evaluation import ABLE, ACTIVE, LIMITED
 from dunnage.hpa.report.figures import amount, clock, level
-from dunnage.schema.hpa import Average, Hpa, HpaEvaluated, Metric, Proposal
+from dunnage.schema.hpa import Average, Hpa, HpaEvaluated, Metric, Proposal, Step
 from dunnage.schema.units import counted, format_duration
+
+_LIMITS = {
+    "ScaleUpLimit": "the rate limit",
+    "ScaleDownLimit": "the rate limit",
+    "TooManyReplicas": "maxReplicas",
+    "TooFewReplicas": "minReplicas",
+}
+_NO_CHANGE: dict[Step | None, str] = {
+    "tolerated": ", which is within tolerance",
+    "crossed": ", which leaves the direction in doubt",
+    "contrary": ", which would move the replicas the wrong way",
+}
 
 
 def summary(hpa: Hpa, outcome: HpaEvaluated) -> str:
@@ -30,22 +42,13 @@ def cause(hpa: Hpa, outcome: HpaEvaluated) -> str:
     if measured := proposal.measured:
         each = " a replica" if metric.target_type == "AverageValue" and not metric.per_pod else ""
         said += f" is {level(metric, measured.value)} against a target of {level(metric, metric.target)}{each}"
-    if proposal.step == "proportional":
-        said += f", which asks for {outcome.recommendation}"
-    else:
-        said += ", too close to act on" + (" given the pods set aside" if proposal.filled else "")
+        if proposal.filled and proposal.filled.pods > measured.pods:
+            said += f", or {level(metric, proposal.filled.value)} with the pods set aside"
+    said += _NO_CHANGE.get(proposal.step, f", which asks for {outcome.recommendation}")
     checks = ["the stabilization window"] if outcome.held else []
     if limited := _LIMITS.get(outcome.conditions[LIMITED]):
         checks.append(limited)
     return said + (f", held back by {' and '.join(checks)}" if checks else "")
-
-
-_LIMITS = {
-    "ScaleUpLimit": "the rate limit",
-    "ScaleDownLimit": "the rate limit",
-    "TooManyReplicas": "maxReplicas",
-    "TooFewReplicas": "minReplicas",
-}
 
 
 def _without_recommendation(hpa: Hpa, outcome: HpaEvaluated) -> str:
@@ -110,6 +113,8 @@ def arithmetic(proposal: Proposal) -> list[str]:
             lines.append(
                 f"{math.ceil(product)} would go against the ratio, so it proposes no change: {proposal.replicas}"
             )
+        case "from-zero":
+            lines.append(f"with no replicas, ceil({final.ratio:.4g}) = {proposal.replicas}")
         case _ if not metric.per_pod and metric.target_type == "AverageValue":
             lines.append(f"ceil({amount(metric, final.used)} / {amount(metric, metric.target)}) = {proposal.replicas}")
         case _:

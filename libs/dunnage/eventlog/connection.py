@@ -18,6 +18,8 @@ from dunnage.schema.errors import InputError, UnreachableError
 _logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 1
+# A server that refuses a client may hang up before its reason has been read.
+_HUNG_UP = "the server hung up, as it does when it stops or refuses our credentials"
 
 
 def cause_of(error: BaseException) -> str:
@@ -30,6 +32,10 @@ def cause_of(error: BaseException) -> str:
             return "no answer in time"
         case ConnectionRefusedError():
             return "connection refused"
+        case ConnectionError():
+            return _HUNG_UP
+        case nats.errors.Error() if "authorization violation" in str(error).lower():
+            return "the server refuses our credentials"
     return str(error).removeprefix("nats: ") or type(error).__name__
 
 
@@ -71,7 +77,12 @@ class Connection:
             **self._options,
         )
         self._opened = True
-        await self._connected()
+        if self.client.is_connected:
+            await self._connected()
+        else:
+            await self._failed(ConnectionResetError())
+            if not patient:
+                raise UnreachableError(self.problem)
 
     async def close(self) -> None:
         self._patient = False

@@ -1,0 +1,69 @@
+"""Credentials and TLS, against servers that require them."""
+
+import pytest
+import trustme
+
+from support.cli import dunnage
+from support.nats import NatsServer, free_port
+
+SECRET = "s3cr3t-word"
+NO_LOG_YET = "has no log for cluster"  # what `events` says once it is in
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca")
+    for name in ("server", "client"):
+        issued = authority.issue_cert("127.0.0.1")
+        issued.cert_chain_pems[0].write_to_path(folder / f"{name}-cert")
+        issued.private_key_pem.write_to_path(folder / f"{name}-key")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def servers(files):
+    tls = f'cert_file: "{files}/server-cert", key_file: "{files}/server-key", ca_file: "{files}/ca", verify: true'
+    with (
+        NatsServer(files / "1", f'authorization {{ user: us, password: "{SECRET}" }}') as user,
+        NatsServer(files / "2", f'authorization {{ token: "{SECRET}" }}') as token,
+        NatsServer(files / "3", f"tls {{ {tls} }}") as mutual,
+    ):
+        ports = {"user": user.port, "token": token.port, "tls": mutual.port, "nobody": free_port()}
+        yield {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+
+
+CLIENT = {"NATS_CERT": "{files}/client-cert", "NATS_KEY": "{files}/client-key"}
+CASES = {  # NATS_URL and other settings, then the exit code and what is said
+    "a user": ("{user}", {"NATS_USER": "us", "NATS_PASSWORD": SECRET}, 0, NO_LOG_YET),
+    "a user in the address": (f"nats://us:{SECRET}@{{user}}", {}, 0, NO_LOG_YET),
+    "a token": ("{token}", {"NATS_TOKEN": SECRET}, 0, NO_LOG_YET),
+    "several addresses, one down": ("{nobody}, {token}", {"NATS_TOKEN": SECRET}, 0, NO_LOG_YET),
+    "mutual TLS": ("tls://{tls}", {"NATS_CA": "{files}/ca", **CLIENT}, 0, NO_LOG_YET),
+    "no credentials": ("{user}", {}, 1, "refuses our credentials"),
+    "a wrong password": (f"nats://us:{SECRET}2@{{user}}", {}, 1, "refuses our credentials"),
+    "no server": (f"nats://{SECRET}@{{nobody}}", {}, 1, "cannot reach NATS at nats://127.0.0.1"),
+    "a server that we do not trust": ("tls://{tls}", {"NATS_CA": "{files}/other-ca", **CLIENT}, 1, "verify failed"),
+    "no client certificate": ("tls://{tls}", {"NATS_CA": "{files}/ca"}, 1, "cannot reach NATS"),
+    "TLS asked of a server without": ("{token}", {"NATS_CA": "{files}/ca", "NATS_TOKEN": SECRET}, 1, "secure"),
+    "a bad address": (f"http://us:{SECRET}@{{user}}", {}, 2, "setting NATS_URL: not an address"),
+    "a password that passes for a host": (f"nats://us:1/{SECRET}@{{user}}", {}, 2, "setting NATS_URL: not an address"),
+    "a password with no user": ("{user}", {"NATS_PASSWORD": SECRET}, 2, "give both"),
+    "a file's content for its path": ("{user}", {"NATS_CREDS": SECRET}, 2, "NATS_CREDS: cannot read the file"),
+    "the wrong file for credentials": ("{user}", {"NATS_CREDS": "{files}/ca"}, 2, "JWT and seed"),
+    "a key of another certificate": (
+        "{tls}",
+        {**CLIENT, "NATS_KEY": "{files}/server-key"},
+        2,
+        "NATS_CERT and NATS_KEY",
+    ),
+}
+
+
+@pytest.mark.parametrize(("url", "settings", "code", "said"), CASES.values(), ids=list(CASES))
+def test_connecting(servers, files, caplog, url, settings, code, said):
+    env = {name: value.format(files=files, **servers) for name, value in {"NATS_URL": url, **settings}.items()}
+    result = dunnage("events", env=env)
+    assert (result.code, said in result.err) == (code, True), result.err
+    assert SECRET not in result.out + result.err + caplog.text

@@ -17,7 +17,8 @@ from dunnage.scheduling.masks import Integers
 # Weights in a node's score, beside its share of free room, which has 1.
 _BALANCE = 5
 _RENT = 20  # keeps pods off dear nodes that were bought for others
-_CROWD_URGENCY = 30
+
+_CROWD_URGENCY = 10  # a crowd's pods go as early as others this many times their size
 
 
 def place(batch: Batch, fleet: Fleet) -> tuple[list[Bin], Integers]:

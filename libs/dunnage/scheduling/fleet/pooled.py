@@ -1,9 +1,9 @@
 """Chooses a fleet for pods that are small beside their nodes, by treating them as liquid.
 
 A *model* is the offers of one cost and room: as a rule, one instance type in every zone. A *market* is the models that
-the same pods accept and that have about the same memory per CPU; its nodes pool their room. A *crowd* is pods of which
-one node takes only so many. A linear program buys models and shares the pods out among the markets at the least cost,
-with nodes enough for each crowd. Its answer is rounded, and each node is then dealt one of its model's offers.
+the same pods accept and that have about the same memory per CPU; its nodes pool their room. A linear program buys
+models and shares the pods out among the markets at the least cost. Its answer is rounded, and each node is then dealt
+one of its model's offers.
 """
 
 from typing import NamedTuple
@@ -11,27 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from dunnage.scheduling.fleet.batch import Batch, log_steps, number
+from dunnage.scheduling.fleet.crowds import Crowds, crowds_of
 from dunnage.scheduling.fleet.lp import Program, Solution
 from dunnage.scheduling.fleet.shelf import LARGE_SURCHARGE, Flags, Floats
 from dunnage.scheduling.masks import Integers
 
-_MOST_CROWDS = 12
-# A node counts in full towards a crowd if it has this share of the average size. Left alone, the program would meet a
-# crowd with tiny nodes, as if all their room could be used.
-_EVEN = 0.45
 # Memory left spare on each node, in average pods. It is cheap, and lets the placement fill the dear CPUs.
 _SPARE_MEMORY = 0.25
-_ROUNDINGS = 8
-_ROUND_UP_FROM = 0.7
-_DEAR = 0.6
-_ROUNDING_LOSS = 1.03
-_FEW_PODS = 3
+_ROUNDINGS = 5
+_SIZE_STEP = 0.6  # one rounding takes the models that cost at least this share of the dearest that needs it
+_MOST_WASTE = 0.004  # of the fleet's cost, in rounding one model up
+_MOST_SLACK = 0.3  # of a node, likewise
 
 
 class Fleet(NamedTuple):
     nodes: Integers  # each as the batch numbers its offer
-    rents: Floats  # by offer and resource: what a unit more of load would cost there
-    lumpy: bool  # nodes take so few pods, for want of room, that the pods are no liquid and this is no good answer
+    rents: Floats  # by offer and resource: in proportion to what a unit more of load would cost there
+    size: float  # in nodes, before rounding
+    crowded: bool  # it has as many nodes as it does to keep pods apart, not for their room
 
 
 class _Models(NamedTuple):
@@ -46,18 +43,15 @@ def choose_fleet(batch: Batch) -> Fleet | None:
     """It errs on the small side: what is left over is cheaper to house than spare room is to give back."""
     model_of = number(batch.cost, *batch.room.T)
     models = _models(batch, model_of)
-    crowds, crowd_nodes = _crowd_rows(batch, models)
-    program = _formulate(batch, models, crowds)
+    crowds = crowds_of(batch, models.cost, models.copies)
+    program, room_rows = _formulate(batch, models, crowds)
     if (solution := program.solve()) is None:
         return None
     solution, upper = _shun_large(models, batch.least_cost, program, solution)
-    nodes = solution.values[: len(upper)].sum()
-    rents = solution.duals[: (models.market.max() + 1) * len(batch.demand)].reshape(-1, len(batch.demand))
-    return Fleet(
-        _deal(batch, model_of, _round(models.cost, program, solution, upper)),
-        rents[models.market[model_of]] / batch.demand,
-        lumpy=len(batch.pods) < _FEW_PODS * nodes and crowd_nodes < nodes / 2,
-    )
+    nodes = _deal(batch, model_of, _round(models.cost, program, solution, upper))
+    rents = solution.duals[room_rows[models.market[model_of], : len(batch.demand)]] / batch.demand
+    size = float(solution.values[: len(upper)].sum())
+    return Fleet(nodes, rents, size, crowded=crowds.nodes_needed > size / 2)
 
 
 def _models(batch: Batch, model_of: Integers) -> _Models:
@@ -76,55 +70,32 @@ def _ratio(amounts: Floats) -> Integers:
     return log_steps(1.5 * (amounts[:, 1] + 1) / (amounts[:, 0] + 1), 1)
 
 
-def _crowd_rows(batch: Batch, models: _Models) -> tuple[Floats, float]:
-    """The share of a crowd that a node of each model takes, a row for each crowd; and the most nodes that one needs.
-
-    A crowd whose larger pods fit fewer models has more rows: one for its pods down to each such size.
-    """
-    members = np.flatnonzero(batch.items.crowd[batch.pods] >= 0)
-    crowd, most = batch.items.crowd[batch.pods[members]], batch.items.most[batch.pods[members]]
-    class_of = np.repeat(np.arange(len(batch.count)), batch.count)[members]
-    nodes_needed = np.bincount(crowd, 1 / most, minlength=1)
-    rows = [np.zeros((0, len(models.cost)))]
-    for counter in np.argsort(-nodes_needed, kind="stable")[:_MOST_CROWDS]:
-        if nodes_needed[counter] <= 1:
-            break
-        counts = np.bincount(class_of[crowd == counter], minlength=len(batch.count))
-        classes = np.flatnonzero(counts * models.copies.any(1))
-        classes = classes[np.argsort(-batch.size[classes], kind="stable")]
-        takes = np.minimum(models.copies[classes].cumsum(0), most[crowd == counter].max())
-        changes = np.append((takes[1:] != takes[:-1]).any(1), True)[: len(takes)]
-        weight = np.minimum(1, models.cost / (_EVEN * batch.least_cost / nodes_needed[counter]))
-        rows.append((takes * weight / counts[classes].cumsum()[:, None])[changes])
-    return np.vstack(rows), float(nodes_needed.max())
-
-
-def _formulate(batch: Batch, models: _Models, crowds: Floats) -> Program:
-    """Classes that reach the same markets, with about the same memory per CPU, are shared out as one group.
+def _formulate(batch: Batch, models: _Models, crowds: Crowds) -> tuple[Program, Integers]:
+    """Classes that reach the same markets, and are alike in what they need, are shared out as one group.
 
     Columns: nodes of each model, then each group's share in each market that it reaches.
-    Rows: spare room by market and resource, then each group housed, then the crowds. All are scaled to about 1.
+    Rows: spare room by market and resource, whose numbers it also gives, then each group housed.
+    Amounts are shares of the whole demand.
     """
-    markets, resources = models.market.max() + 1, len(batch.demand)
+    room = np.hstack([models.room / batch.demand, crowds.room])
+    room[:, 1] = np.maximum(room[:, 1] - _SPARE_MEMORY / len(batch.pods), room[:, 1] / 4)
+    markets, resources = models.market.max() + 1, room.shape[1]
+    class_load = np.hstack([batch.load / batch.demand, crowds.load])
     class_reach = np.zeros((len(batch.count), markets), np.bool_)
     classes, fitting = np.nonzero(models.copies)
     class_reach[classes, models.market[fitting]] = True
-    group = number(*np.packbits(class_reach, axis=1).T, _ratio(batch.need), *(batch.need > 0).T)
+    group = number(*np.packbits(np.hstack([class_reach, class_load > 0]), axis=1).T, _ratio(batch.need))
     load, reach = np.zeros((group.max() + 1, resources)), np.zeros((group.max() + 1, markets), np.bool_)
-    np.add.at(load, group, batch.load / batch.demand)
+    np.add.at(load, group, class_load)
     reach[group] = class_reach
 
     room_rows = np.arange(markets * resources).reshape(markets, resources)
-    crowd_rows = np.tile(room_rows.size + len(reach) + np.arange(len(crowds)), (len(models.cost), 1))
-    program = Program(np.concatenate([np.zeros(room_rows.size), reach.any(1), np.ones(len(crowds))]))
-    room = models.room / batch.demand
-    room[:, 1] = np.maximum(room[:, 1] - _SPARE_MEMORY / len(batch.pods), room[:, 1] / 4)
-    rows = np.hstack([room_rows[models.market], crowd_rows])
-    program.add(models.cost / batch.least_cost, rows, np.hstack([room, crowds.T]))
+    program = Program(np.concatenate([np.zeros(room_rows.size), reach.any(1)]))
+    program.add(models.cost / batch.least_cost, room_rows[models.market], room)
     who, where = np.nonzero(reach)
     rows = np.column_stack([room_rows[where], room_rows.size + who])
     program.add(np.zeros(len(who)), rows, np.column_stack([-load[who], np.ones(len(who))]))
-    return program
+    return program, room_rows
 
 
 def _shun_large(models: _Models, unit: float, program: Program, solution: Solution) -> tuple[Solution, Floats]:
@@ -142,21 +113,20 @@ def _shun_large(models: _Models, unit: float, program: Program, solution: Soluti
 def _round(cost: Floats, program: Program, solution: Solution, upper: Floats) -> Integers:
     """Fixes the dearest models at whole numbers, and lets the program make up the difference with cheaper ones."""
     counts = solution.values[: len(upper)]
+    slack = np.clip(_MOST_WASTE * (counts * cost).sum() / cost, 1e-6, _MOST_SLACK)
     for _ in range(_ROUNDINGS):
         broken = np.abs(counts - np.round(counts)) > 1e-6
         if not broken.any():
             break
-        whole, dear = np.floor(counts + 1 - _ROUND_UP_FROM), cost > cost[broken].max() * _DEAR
+        whole, dear = np.floor(counts + slack), cost > cost[broken].max() * _SIZE_STEP
         upper = np.where(dear, whole, upper)
         program.bound(np.where(dear, whole, 0), upper)
-        found = program.solve()
-        if found is None or found.cost > solution.cost * _ROUNDING_LOSS:
+        if (found := program.solve()) is None:
             break
         counts = found.values[: len(upper)]
-    whole = np.floor(counts + 1 - _ROUND_UP_FROM)
-    if (whole * cost).sum() < (counts * cost).sum() / 2:
-        whole = np.ceil(counts - 1e-6)
-    return whole.astype(np.int64)
+    # Far short means that no smaller model can make up the difference.
+    far_short = (np.floor(counts + slack) * cost).sum() < (counts * cost).sum() / 2
+    return np.asarray(np.ceil(counts - 1e-6) if far_short else np.floor(counts + slack), np.int64)
 
 
 def _deal(batch: Batch, model_of: Integers, counts: Integers) -> Integers:

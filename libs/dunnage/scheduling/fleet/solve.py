@@ -14,12 +14,14 @@ from dunnage.scheduling.fleet.batch import Batch, ItemTable
 from dunnage.scheduling.fleet.bins import Bin, Problem
 from dunnage.scheduling.fleet.patterns import MOST_CLASSES, pack_patterns
 from dunnage.scheduling.fleet.placement import place
-from dunnage.scheduling.fleet.pooled import choose_fleet
+from dunnage.scheduling.fleet.pooled import Fleet, choose_fleet
 from dunnage.scheduling.fleet.repair import drain, merge
 from dunnage.scheduling.masks import Integers, Mask
 
 _HANDFUL = 10
 _ROUNDS = 6
+_FEW = 3
+_LITTLE_VARIETY = 150  # pods on a node, times classes
 _REPAIRED = 20  # nodes; the work grows with their square
 _MOST_MASKS = 32  # in one part; so does the size of its program
 
@@ -56,8 +58,7 @@ def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
         batch = Batch(problem, items, pods)
         if (fleet := choose_fleet(batch)) is None:
             break
-        by_patterns = fleet.lumpy and len(batch.count) <= MOST_CLASSES
-        packed, pods = pack_patterns(batch) if by_patterns else place(batch, fleet)
+        packed, pods = pack_patterns(batch) if _lumpy(batch, fleet) else place(batch, fleet)
         if not packed:
             break
         bins += packed
@@ -66,6 +67,14 @@ def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
         bins += _merged(problem, left[start : start + _HANDFUL])
     bins = _fullest_first(problem, bins)
     return bins[:-_REPAIRED] + drain(problem, merge(problem, bins[-_REPAIRED:]))
+
+
+def _lumpy(batch: Batch, fleet: Fleet) -> bool:
+    """Whether a node holds too few pods, or too few kinds of pod, for smaller ones to fill the gaps."""
+    classes, nodes = len(batch.count), fleet.size
+    if fleet.crowded or nodes < _FEW or classes > MOST_CLASSES:
+        return False
+    return len(batch.pods) / nodes < max(_FEW, _LITTLE_VARIETY / classes)
 
 
 def _merged(problem: Problem, pods: list[int]) -> list[Bin]:

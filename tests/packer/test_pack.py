@@ -1,0 +1,134 @@
+"""The optimal packer on plain items: its answers are valid, complete, repeatable and cheap."""
+
+import functools
+import itertools
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from dunnage.scheduling.items import Item
+from dunnage.scheduling.masks import first
+from dunnage.scheduling.optimal import pack
+from dunnage.scheduling.planner import Planner
+from dunnage.schema.labels import INSTANCE_TYPE, ZONE
+from dunnage.schema.units import GIB, MIB, add_resources
+from support.clusters import cluster_of
+from support.manifests import ON_DEMAND, daemon_set, node_pool, require
+
+AWS, GPU = "karpenter.k8s.aws/instance-", "nvidia.com/gpu"
+
+
+@pytest.fixture(scope="module")
+def offers():
+    pool = node_pool("default", ON_DEMAND, require(AWS + "category", "In", "c", "m", "r", "g"))
+    return Planner(cluster_of(pool, daemon_set("agent", "200m", "256Mi"))).offers()
+
+
+def requests(cpu, memory, gpus=0):
+    return {"cpu": cpu, "memory": memory, "pods": 1} | ({GPU: gpus} if gpus else {})
+
+
+def price(offers, nodes):
+    return sum(int(offers.price[node.offer]) for node in nodes)
+
+
+def assert_valid(offers, items, nodes):
+    placed = Counter()
+    for node in nodes:
+        load, counters = {}, Counter()
+        assert node.contents
+        for index, count in node.contents:
+            assert items[index].offers >> node.offer & 1
+            placed[index] += count
+            add_resources(load, items[index].requests, count)
+            counters.update(dict.fromkeys(items[index].adds, count))
+        assert all(amount <= offers.room(resource)[node.offer] for resource, amount in load.items())
+        assert all(counters[counter] <= cap for index, _ in node.contents for counter, cap in items[index].caps)
+    assert placed == {index: item.count for index, item in enumerate(items)}
+
+
+def random_items(offers, seed):
+    chance = random.Random(seed)
+    labels = [ZONE, "kubernetes.io/arch", AWS + "category", AWS + "family", INSTANCE_TYPE]
+    domains = [list(offers.domains(key).values()) for key in labels]
+    largest, picky, ruled = chance.choice([1_000, 8_000, 60_000]), chance.choice([0, 0.3]), chance.choice([0, 0.5])
+    items = []
+    for _ in range(chance.choice([1, 3, 10, 80])):
+        cpu = chance.choice([0, chance.randint(1, largest), chance.randint(1, largest)])
+        memory = chance.choice([0, *(chance.randint(1, 4 * largest) * MIB for _ in range(3))])
+        wants = {name: n for name, n in requests(cpu, memory, chance.choice([0] * 6 + [1, 2])).items() if n}
+        mask = offers.priced
+        for values in domains:
+            narrower = mask & chance.choice(values)
+            if chance.random() < picky and narrower & offers.holding(wants):
+                mask = narrower
+        adds = tuple(counter for counter in range(4) if chance.random() < ruled / 2)
+        caps = tuple((c, chance.randint(c in adds, 3)) for c in range(4) if chance.random() < ruled / 2)
+        items.append(Item(chance.choice([1, 1, 2, 5, 20]), wants, mask, adds, caps))
+    return items
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_answer_is_valid_complete_and_repeatable(offers, seed):
+    items = random_items(offers, seed)
+    nodes = pack(offers, items)
+    assert_valid(offers, items, nodes)
+    assert pack(offers, items) == nodes
+
+
+def optimum(offers, items):
+    """By trying every way to share out the pods."""
+
+    def alone(counts):
+        load = {}
+        for item, count in zip(items, counts, strict=True):
+            add_resources(load, item.requests, count)
+        fitting = offers.holding(load) & offers.priced
+        return int(offers.price[first(fitting)]) if fitting else math.inf
+
+    alone = functools.cache(alone)
+
+    @functools.cache
+    def best(counts):
+        parts = (part for part in itertools.product(*(range(count + 1) for count in counts)) if any(part))
+        return min((alone(p) + best(tuple(a - b for a, b in zip(counts, p, strict=True))) for p in parts), default=0)
+
+    return best(tuple(item.count for item in items))
+
+
+NEAR_OPTIMUM = {  # each item's count and requests
+    "two GPU pods": [(2, requests(2_000, 8 * GIB, gpus=1))],
+    "a few replicas": [(5, requests(1_000, GIB))],
+    "just over a size": [(17, requests(1_000, GIB))],
+    "many replicas": [(200, requests(1_000, GIB))],
+    "bound by the pod count": [(150, requests(10, 16 * MIB))],
+    "shapes that complement": [(12, requests(2_000, GIB)), (12, requests(250, 8 * GIB))],
+    "two or three to a node": [(14, requests(20_000, 60 * GIB)), (14, requests(9_000, 30 * GIB))],
+    "GPU pods that share": [(12, requests(3_000, 12 * GIB, gpus=1)), (12, requests(18_000, 64 * GIB, gpus=1))],
+}
+
+
+@pytest.mark.parametrize("wanted", NEAR_OPTIMUM.values(), ids=list(NEAR_OPTIMUM))
+def test_the_cost_is_within_3_percent_of_the_optimum(offers, wanted):
+    items = [Item(count, each, offers.priced) for count, each in wanted]
+    nodes = pack(offers, items)
+    assert_valid(offers, items, nodes)
+    assert price(offers, nodes) <= 1.03 * optimum(offers, items)
+
+
+def test_other_pods_fill_the_nodes_that_a_crowd_needs(offers):
+    crowd = [Item(20, requests(cpu, GIB), offers.priced, (0,), ((0, 1),)) for cpu in (250, 500, 1_000)]
+    items = [*crowd, Item(200, requests(500, GIB), offers.priced)]
+    nodes = pack(offers, items)
+    assert_valid(offers, items, nodes)
+    # Each of 60 nodes loses 260m to the agent and the kubelet, and the rest is 230m past a multiple of 500m.
+    least = 135_000 + 60 * 260 + 20 * 480 + 40 * 230
+    assert sum(offers.capacity("cpu")[node.offer] for node in nodes) <= 1.05 * least
+
+
+def test_hundreds_of_distinct_selectors_are_all_served(offers):
+    chance, families = random.Random(1), list(offers.domains(AWS + "family").values())
+    items = [Item(2, requests(500, GIB), sum(chance.sample(families, 5))) for _ in range(200)]
+    assert_valid(offers, items, pack(offers, items))

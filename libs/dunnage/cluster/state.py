@@ -83,6 +83,7 @@ class Wait(Struct, omit_defaults=True):
     since: datetime
     seq: int
     failed_rounds: dict[str, int] = {}  # by pool
+    first_failure: datetime | None = None
     spot_failed: list[str] = []  # pools that were asked for spot in vain, and had on demand to offer
     verdict: PodUnschedulable | None = None
     advised: bool = False  # in shadow, what would be done for it has been said
@@ -95,6 +96,7 @@ class Promise(Struct, omit_defaults=True):
     since: datetime
     planned: bool = False  # made with the claim, so that every one of its choices holds the pod
     steered: bool = False  # a bind has been asked for and not answered
+    turn: int = 0  # from its claim's `turns`
 
 
 class Shortage(Struct, omit_defaults=True):

@@ -49,6 +49,7 @@ class PlannedNode:
     choices: Callable[[], tuple[Choice, ...]]  # the planned offering and its alternatives; worked out only if asked
     stand_in: bool = False  # a shortage, or `avoid`, kept its pods from a pool of higher weight or from spot
     min_values_relaxed: bool = False
+    turns: dict[str, int] = field(default_factory=dict)  # as in ClaimCreated
 
 
 @dataclass(slots=True)

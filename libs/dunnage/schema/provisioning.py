@@ -90,6 +90,7 @@ class ClaimCreated(AboutClaim, frozen=True):
     expire_after: timedelta | None = None
     termination_grace: timedelta | None = None
     move: str = ""  # of a replacement: the disruption that it is bought for, and without which it is void
+    turns: dict[str, int] = {}  # of pods whose order of binding matters, their places in it across the plan, from 1
 
 
 class LaunchRequested(AboutClaim, frozen=True):

@@ -61,11 +61,20 @@ def test_a_drain_keeps_to_the_budget_and_waits_out_grace_periods():
     assert len(run.summary["existing"]["spare"]) == 3
 
 
-def test_an_evicted_pod_comes_back_only_if_it_has_an_owner():
+def test_an_evicted_pod_of_no_workload_comes_back_under_its_name():
     owned = pod("owned")
     owned["metadata"]["ownerReferences"] = [{"kind": "Rollout", "name": "r", "controller": True}]
     run = simulate(KEEPING, managed("old"), owned, pod("bare"), scenario("10m", *DRAIN))
-    assert (run.summary["evictions"], run.summary["existing"]) == (2, {"spare": ["default/owned"]})
+    assert (run.summary["evictions"], run.summary["existing"]) == (2, {"spare": ["default/bare", "default/owned"]})
+
+
+def test_a_bare_pod_that_is_moved_lands_on_the_node_bought_for_it():
+    big = bare_node(
+        "old", labels={"karpenter.sh/nodepool": "default", "node.kubernetes.io/instance-type": "m5.4xlarge"}
+    )
+    summary = simulate(node_pool("default", types("m5.large", "m5.4xlarge")), big, ONE, scenario("1h")).summary
+    assert (summary["nodesLaunched"], summary["evictionsByWorkload"]) == (1, {"(bare pods)": 1})
+    assert [(node["instanceType"], node["pods"]) for node in summary["nodes"]] == [("m5.large", ["default/one"])]
 
 
 def test_a_deleted_node_of_no_pool_takes_its_pods_at_once():

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from dunnage.cluster.pdbs import Pdbs
 from dunnage.schema.disruption import EvictionRefused, EvictionRequested, PodEvicted
 from dunnage.schema.events import Output, Payload
 from dunnage.sim.kubelets import terminate
 from dunnage.sim.part import Part
+
+BARE = "bare/"
 
 
 class Evictions(Part):
@@ -24,6 +28,9 @@ class Evictions(Part):
             return [EvictionRefused(request.pod, "the pod is gone")]
         if forced is None and (refusal := pdbs.evict(pod)):
             return [EvictionRefused(pod.key, refusal)]
+        # Room that is promised to an evicted pod passes to its owner's next, so a bare one needs an owner to come back.
+        changes: list[Payload] = [] if pod.owner else [replace(pod, owner=BARE + pod.key)]
         # Deleting a pod again can only shorten its grace period.
-        hastened = pod.deleting is None or (forced is not None and now + timedelta(seconds=forced) < pod.deleting)
-        return [*([terminate(pod, now, forced)] if hastened else []), PodEvicted(pod.key, pod.owner)]
+        if pod.deleting is None or (forced is not None and now + timedelta(seconds=forced) < pod.deleting):
+            changes.append(terminate(pod, now, forced))
+        return [*changes, PodEvicted(pod.key, "" if pod.owner.startswith(BARE) else pod.owner)]

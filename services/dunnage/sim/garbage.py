@@ -1,4 +1,8 @@
-"""Removes what has lost its workload or its node, and brings back pods whose controller we do not model."""
+"""Removes what has lost its workload or its node, and brings back the pods that no controller of ours would.
+
+Kubernetes would not bring back a bare pod. But if evicting one made its demand vanish, every eviction would look like
+a saving.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -41,7 +45,7 @@ class GarbageCollector(Reconciler):
 
     def _ended(self, event: AnyEvent, old: Pod, new: Pod | None) -> None:
         unwanted = event.demand or old.subject in self.state.disowned or (new is not None and new.finished)
-        foreign = old.owner and not old.tied_to_node and self.cluster.find(old.owner) is None
+        foreign = not old.tied_to_node and self.cluster.find(old.owner) is None
         if foreign and old.active and not unwanted:
             self.state.lost[old.key] = old
         if new is None:

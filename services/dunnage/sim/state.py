@@ -25,4 +25,4 @@ class SimState(Struct, omit_defaults=True):
     succeeded: dict[str, int] = {}  # by Job
     disowned: dict[str, None] = {}  # subjects of the pods and ReplicaSets whose workload was deleted
     stranded: dict[str, None] = {}  # pods whose node was deleted
-    lost: dict[str, Pod] = {}  # pods that a controller which we do not model would make again
+    lost: dict[str, Pod] = {}  # pods of no workload that went unasked, until they are made again

@@ -97,7 +97,7 @@ class RealSource:
             return None
         if old is None and (_controller(new, cluster) or new.tied_to_node):
             return None
-        self._told[new.subject] = pod = Pod(new.name, new.namespace, new.shape, owner=_owner(new), volumes=new.volumes)
+        self._told[new.subject] = pod = Pod(new.name, new.namespace, new.shape, owner=new.owner, volumes=new.volumes)
         return pod
 
     def _object_changed(self, changed: Object, now: Object | None) -> Payload | None:
@@ -142,11 +142,6 @@ def _controller(pod: Pod, cluster: Cluster) -> Workload | None:
     return owner if isinstance(owner, _MODELLED) else None
 
 
-def _owner(pod: Pod) -> str:
-    """A pod with no owner would be gone for good once evicted, and its cost with it. One with an owner comes back."""
-    return pod.owner or f"bare/{pod.key}"
-
-
 def _follows(found: Object) -> bool:
     """Whether its changes are demand."""
     if isinstance(found, Node):
@@ -164,7 +159,7 @@ def _as_it_stood(found: Object, cluster: Cluster, start: datetime) -> Object | N
     """What was half-way up or down is taken as sound: in the simulator nothing would finish the job."""
     if isinstance(found, Pod):
         controller = _controller(found, cluster)
-        owner = controller.subject if controller else _owner(found)
+        owner = controller.subject if controller else found.owner
         ready = found.ready if found.is_ready or found.phase != "Running" else Condition("True", start)
         return replace(found, owner=owner, untried=False, ready=ready) if found.active else None
     if isinstance(found, Node) and not _follows(found):

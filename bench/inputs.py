@@ -92,7 +92,8 @@ def loading(path, count):
     loaded, seconds, mib = subprocess.check_output([sys.executable, "-c", LOAD, path], text=True).split()
     assert int(loaded) == count
     size = path.stat().st_size / 2**20
-    return f"| load {count:,} pods, {size:.0f} MiB of {path.suffix[1:].upper()} | {float(seconds):.1f} s | {float(mib):.0f} MiB"
+    work = f"load {count:,} pods, {size:.0f} MiB of {path.suffix[1:].upper()}"
+    return f"| {work} | {float(seconds):.1f} s | {float(mib):.0f} MiB"
 
 
 def main():

@@ -39,7 +39,7 @@ def test_every_file_is_planned_or_refused_for_a_true_reason(shared):
         if file.name in REFUSED:
             assert (result.code, REFUSED[file.name] in result.err) == (2, True)
         else:
-            assert [each for each in result.json()["warnings"] if "no NodePool" not in each] == [], file
+            assert result.json()["warnings"] == [], file
 
 
 @pytest.mark.parametrize("packer", PACKERS)

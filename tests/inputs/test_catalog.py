@@ -140,6 +140,8 @@ SAVED = {
     "by a spreadsheet": f"\ufeff{HEADER},,\r\n{ROW},,\r\n,,,,,,,,\r\n",
     "as UTF-16 with tabs": f"{HEADER}\n{ROW}".replace(",", "\t").encode("utf-16"),
     "with semicolons": f"{HEADER}\n{ROW}".replace(",", ";"),
+    "with decimal commas": f"{HEADER}\nm5.large;amd64;2;8192;3;10;0,096".replace(",", ";", 6),
+    "with an exponent": f"{HEADER}\n{ROW}E+00",
     "under a title": f"Prices, July\n\n{HEADER}\n{ROW}",
     "with spaces and capitals": f"{HEADER.upper()}\n{ROW}".replace(",", " , "),
     "by a data frame": f",{HEADER}\n0,m5.large,x86_64,2.0,8192.0,3,10,0.096",
@@ -172,7 +174,7 @@ BAD = {
     "a bare decimal comma": (f"{HEADER}\n{ROW.replace('0.096', '0,096')}", ":2: has 8 cells, and the header has 7"),
     "a short row": (f"{HEADER}\nm5.large,amd64", ":2: the row ends before its vcpu"),
     "two prices for a type": (f"{HEADER}\n{ROW}\n{ROW}1", ":3: m5.large: is listed twice"),
-    "GPUs with no maker": (f"{HEADER},gpu_count\n{ROW},1", "gpu_manufacturer is ''"),
+    "GPUs with no maker": (f"{HEADER},gpu_count\n{ROW},1", "gpu_manufacturer is empty"),
     "an open quote": (f'{HEADER}\n"{ROW}', "not valid CSV"),
 }
 

@@ -8,6 +8,11 @@ import nats
 import pytest
 
 from dunnage.cli import publish
+from dunnage.runtime.context import Context
+from dunnage.runtime.service import Worker
+from dunnage.schema.machines import Catalog
+from dunnage.schema.settings import Settings
+from dunnage.watcher.worker import WatcherWorker
 from support.cli import dunnage
 from support.manifests import as_list, deployment, manifest, node_pool, pod, scenario
 from support.nats import free_port
@@ -124,6 +129,16 @@ async def test_a_request_that_names_one_of_our_subjects_for_its_reply_is_dropped
     await harness.client.publish(f"{harness.prefix}.in.apply", json.dumps(pod("p")).encode(), f"{harness.prefix}.log.x")
     assert await harness.logged() == []
     assert not any(data.startswith(b'{"seq"') for data in harness.heard)
+
+
+async def test_beside_a_real_cluster_the_door_is_closed(harness, cluster_name):
+    class Watch(Worker):
+        async def run(self, port):
+            self.reply = await Harness(harness.client, f"dunnage.{cluster_name}").send(pod("p"))
+
+    context = Context(Settings.parse({"CLUSTER_NAME": cluster_name}), Catalog(), bus=harness.client)
+    await WatcherWorker(context, watch := Watch()).run(port=None)
+    assert "apply them with kubectl" in watch.reply["error"]
 
 
 async def published(env, *manifests):

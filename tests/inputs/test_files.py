@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from dunnage.manifests import read, yaml_stream
 from dunnage.manifests.load import load
 from dunnage.manifests.read import MOST_BYTES, read_documents
 from dunnage.schema.errors import InputError
@@ -102,6 +103,8 @@ def laughs(merge):
 
 BROKEN = {
     "a tab": ("kind: Pod\nspec:\n\ta: b", "input.yaml:3:1: not valid YAML"),
+    "a tab, with advice": ("kind: Pod\nspec:\n\ta: b", "indent with spaces"),
+    "a kind in lower case": ("apiVersion: v1\nkind: pod", "did you mean Pod?"),
     "an open bracket": ("kind: Pod\nspec: [a", "not valid YAML"),
     "a control character": ("kind: Pod\nspec: \x00", "input.yaml:2: not valid YAML"),
     "another encoding": ("kind: Pod\n# café\n".encode("latin-1"), "input.yaml:2: not UTF-8"),
@@ -135,6 +138,16 @@ def test_a_broken_file(tmp_path, data, message):
     assert "hunter2" not in str(raised.value)
 
 
+def test_one_vast_object_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(yaml_stream, "MOST_VALUES", 100)
+    monkeypatch.setattr(read, "MOST_JSON_OBJECT_BYTES", 1000)
+    many = {"kind": "List", "items": [pod(f"p{n}") for n in range(50)]}
+    for dump in (yaml.safe_dump, json.dumps):
+        assert len(loaded(tmp_path, dump(many)).payloads) == 50
+        with pytest.raises(InputError, match="than the limit of"):
+            loaded(tmp_path, dump({"kind": "ConfigMap", "data": [*range(500)]}))
+
+
 def test_broken_json_is_reported_as_json(tmp_path):
     with pytest.raises(InputError, match=r"input\.json:3: not valid JSON"):
         loaded(tmp_path, '{\n"kind": "Pod"\n"spec": {}}', "input.json")
@@ -163,6 +176,10 @@ def test_a_repeated_key_and_a_file_of_values_are_warned_of(tmp_path):
     payloads, warnings = loaded(tmp_path, APP.replace("  selector:", "  replicas: 7\n  selector:") + "---\nimage: a")
     assert payloads[0].replicas == 7
     assert ["'replicas' is given twice" in warnings[0], "has no kind" in warnings[1]] == [True, True]
+
+
+def test_an_input_with_nothing_in_it_is_warned_of(tmp_path):
+    assert loaded(tmp_path, "---\n") == ([], [f"{tmp_path / 'input.yaml'}: no Kubernetes object in the input"])
 
 
 def test_like_warnings_are_cut_short(tmp_path):

@@ -85,7 +85,7 @@ def test_with_no_pool_a_default_one_is_used_and_stderr_says_so():
         "c7a.medium",
         "on-demand",
     )
-    assert "no NodePool" in result.err
+    assert ("no NodePool" in result.err, result.json()["warnings"]) == (True, [])
 
 
 def test_an_empty_input_is_an_empty_plan():
@@ -174,6 +174,7 @@ CAVEATS = {
     "a kind": ([manifest("batch/v1", "CronJob", "nightly")], "CronJob nightly"),
     "an overlay behind its gate": ([manifest("karpenter.sh/v1alpha1", "NodeOverlay", "o")], "NodeOverlay=true"),
     "a static pool behind its gate": ([node_pool("fixed", replicas=1)], "StaticCapacity=true"),
+    "a class of another name": ([manifest("karpenter.k8s.aws/v1", "EC2NodeClass", "other")], "EC2NodeClass default"),
     "a scenario": ([scenario("1m")], "Scenario test"),
     "a claim with no node": ([manifest("karpenter.sh/v1", "NodeClaim", "c")], "NodeClaim c"),
     "a node that is absent": ([pod("p", nodeName="gone")], "the Node gone"),

@@ -150,12 +150,13 @@ WARNED = {
     "a CronJob": (manifest("batch/v1", "CronJob", "c"), "the kind CronJob is not modelled"),
     "a quota": (manifest("v1", "ResourceQuota", "q"), "the kind ResourceQuota is not modelled"),
     "a stranger with pods": (deployment("d", 1) | {"apiVersion": "argoproj.io/v1", "kind": "Rollout"}, "Rollout"),
-    "another group's Job": (manifest("batch.volcano.sh/v1", "Job", "j", {"tasks": [{"replicas": 1}]}), "left out"),
+    "another group's Job": (manifest("batch.volcano.sh/v1", "Job", "j", {"tasks": [{"replicas": 1}]}), "not expanded"),
     "a mistyped kind": (node_pool() | {"kind": "Nodepool"}, "did you mean NodePool?"),
     "a mistyped group": (node_pool() | {"apiVersion": "karpenter.io/v1"}, "passed over for its apiVersion"),
     "a mistyped pod field": (pod("p", nodeSelecter={}), "spec.nodeSelecter: unknown field, ignored; did you mean"),
     "a mistyped container field": (pod("p", containers=[{"resource": {}}]), "did you mean resources?"),
     "a mistyped pool field": (node_pool(limit={"cpu": 1}), "did you mean limits?"),
+    "a limit left empty": (node_pool(limits={"cpu": None}), "spec.limits.cpu: has no value"),
     "a limit on nothing": (node_pool(limits={"cpus": 1}), "limits nothing; did you mean cpu?"),
     "thousandths of a byte": (pod("p", memory="512m"), "did you mean Mi?"),
     "a runtime class": (pod("p", runtimeClassName="kata"), "spec.runtimeClassName"),
@@ -183,6 +184,8 @@ def test_warned(body, message):
 
 QUIET = {
     "a Service": manifest("v1", "Service", "a", {"selector": {"app": "a"}}),
+    "the metrics of nodes": manifest("metrics.k8s.io/v1beta1", "NodeMetrics", "a"),
+    "a budget's free-form name": manifest("policy/v1", "PodDisruptionBudget", "system:Web", {"minAvailable": 1}),
     "a list of roles": {"kind": "RoleList", "items": [{"metadata": {"name": "system:a"}}]},
     "another group's Node": manifest("longhorn.io/v1", "Node", "a"),
     "schedules that cover the day": budgets(DAY, NIGHT),
@@ -199,9 +202,10 @@ def test_no_warning(body):
 def test_a_real_pod_is_not_refused_for_what_its_api_server_took():
     body = on_nodes(require("a", "Gt", "two"))
     body["metadata"]["annotations"] = {"dunnage.dev/sim-ready-after": "soon"}
+    body["metadata"]["deletionTimestamp"] = "12026-01-05T00:00:00Z"
     body["spec"]["fieldOfTheFuture"] = 1
     (found,), warnings = compact(body, live=True)
-    assert (found.shape.node_terms[0][0].accepts("3"), warnings) == (False, [])
+    assert (found.shape.node_terms[0][0].accepts("3"), found.deleting.year, warnings) == (False, 9000, [])
 
 
 def places(value, path=()):

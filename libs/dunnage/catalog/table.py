@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ _OPTIONAL = (
     *("category", "generation", "cpu_manufacturer", "hypervisor", "local_nvme_gb", "network_mbps"),
     *("gpu_count", "gpu_manufacturer", "gpu_name", "gpu_memory_mib", "spot_price"),
 )
+_PRICES = ("on_demand_price", "spot_price")
 _HEADER = re.compile(r"^.*?\binstance[_ -]type\b.*", re.IGNORECASE | re.MULTILINE)
 _LABEL_VALUE = re.compile(r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?")
 _CATEGORY_AND_GENERATION = re.compile(r"([a-z]*)(?:-[0-9]+tb)?([0-9]*)")
@@ -36,7 +38,8 @@ class _Row:
         return self.required(column, parse) if self.cells.get(column) else None
 
     def required(self, column: str, parse: Callable[[str], T]) -> T:
-        text = self.cells.get(column, "")
+        if not (text := self.cells.get(column)):
+            raise InputError(f"{self.where}: {column} is empty, and is required")
         try:
             return parse(text)
         except ValueError as error:
@@ -74,6 +77,8 @@ def _rows(path: Path) -> Iterator[_Row]:
             named = dict(zip(columns, cells, strict=False))
             if missing := [column for column in _REQUIRED if column not in named]:
                 raise InputError(f"{where}: the row ends before its {missing[0]}")
+            if delimiter == ";":  # which a spreadsheet chooses because its decimal mark is the comma
+                named |= {column: named[column].replace(",", ".") for column in _PRICES if column in named}
             yield _Row(where, named)
     except csv.Error as error:
         raise InputError(f"{path}:{above + reader.line_num}: not valid CSV: {error}") from None
@@ -149,6 +154,8 @@ def _positive(text: str) -> int:
 
 
 def _price(text: str) -> int:
+    if re.fullmatch(r"[0-9]\.?[0-9]*[eE]\+?[0-9]{1,2}", text):  # a spreadsheet's scientific format
+        text = f"{Decimal(text):f}"
     if not (price := parse_dollars(text)):
         raise ValueError("must be above 0; leave it empty where the type is not sold")
     return price

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dunnage.cluster.fold import apply
 from dunnage.cluster.view import Cluster
-from dunnage.manifests.expand import admit, claims_of, missing_pods
+from dunnage.manifests.expand import admit, by_namespace, claims_of, missing_pods
 from dunnage.schema.events import FORMAT_VERSION, Event, Payload
 from dunnage.schema.machines import Catalog, CatalogUpdated
 from dunnage.schema.pods import Pod
@@ -45,19 +45,21 @@ def fold_all(cluster: Cluster, payloads: Iterable[Payload], now: datetime) -> No
 
 def expansion(cluster: Cluster) -> Expansion:
     """What its workloads lack. Only the pods that it has now count towards their replicas."""
-    limit_ranges, claims = cluster.all(LimitRange).values(), cluster.all(PersistentVolumeClaim)
+    limit_ranges, claims = by_namespace(cluster.all(LimitRange).values()), cluster.all(PersistentVolumeClaim)
     taken = set(cluster.all(Pod))
     made = Expansion([], [])
     for workload in _controllers(cluster):
-        groups = cluster.pods.select(workload.namespace, workload.selector)
-        for pod in missing_pods(workload, (p for group in groups for p in group.pods.values()), limit_ranges, taken):
-            taken.add(pod.key)
+        groups = cluster.pods.select(workload.namespace, workload.selector) if cluster.pods.by_key else ()
+        existing = [pod for group in groups for pod in group.pods.values()]
+        pods = missing_pods(workload, existing, limit_ranges.get(workload.namespace, ()), taken)
+        taken.update([pod.key for pod in pods])
+        made.pods.extend(pods)
+        for pod in pods if workload.volume_templates else ():
             made.claims.extend(claim for claim in claims_of(workload, pod.name) if claim.key not in claims)
-            made.pods.append(pod)
     return made
 
 
 def _controllers(cluster: Cluster) -> list[Workload]:
     # StatefulSets go first: where names clash, theirs are the ones tied to volumes.
     workloads = [w for kind in (StatefulSet, Deployment, ReplicaSet, Job) for w in cluster.all(kind).values()]
-    return [workload for workload in workloads if not isinstance(cluster.find(workload.owner), Deployment)]
+    return [w for w in workloads if not (w.owner and isinstance(cluster.find(w.owner), Deployment))]

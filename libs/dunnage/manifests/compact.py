@@ -1,5 +1,6 @@
 """One Kubernetes document, of any kind, to the payloads that stand for it in the log."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from dunnage.schema.events import Namespaced, ObjectDeleted, Payload
 _RETIRED_GROUPS = {"extensions": "apps"}
 _POD_MAKING_FIELDS = frozenset(("containers", "replicas", "podTemplate", "jobTemplate"))
 _POD_SEARCH_DEPTH = 8
-# Their specs describe or amend pods, and make none.
-_MAKES_NO_PODS = ("CustomResourceDefinition", "ClusterPolicy", "Policy")
+# Kinds that only look as if they made pods, or as if they were mistyped.
+_HARMLESS = ("CustomResourceDefinition", "ClusterPolicy", "Policy", "NodeMetrics")
+_KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
 class Compacted(NamedTuple):
@@ -111,15 +113,19 @@ def _loss(document: Field, name: str) -> str:
     """What passing over this document costs the answer, if anything."""
     if name in UNMODELLED:
         return f"the kind {name} is not modelled; {UNMODELLED[name]}"
+    if name in _HARMLESS:
+        return ""
     api_version = document["apiVersion"].text("")
+    if api_version and not _KIND.fullmatch(name):
+        document["kind"].fail(f"a kind is a capital letter, then letters and digits{hint(name, READERS)}")
     group = api_version.rpartition("/")[0]
     if name in READERS and hint(group, [READERS[name].group]):
         return f"passed over for its apiVersion, {_printable(api_version)}{hint(group, [READERS[name].group])}"
     slip = hint(name, [known for known, kind in READERS.items() if kind.group == group], cutoff=0.85)
     if slip:
         return f"no such kind, so it is passed over{slip}"
-    if name not in _MAKES_NO_PODS and _makes_pods(document["spec"].value, _POD_SEARCH_DEPTH):
-        return f"the kind {_printable(name)} of {_printable(api_version)} is not modelled; its pods are left out"
+    if _makes_pods(document["spec"].value, _POD_SEARCH_DEPTH):
+        return f"the kind {_printable(name)} of {_printable(api_version)} is not modelled; it is not expanded to pods"
     return ""
 
 

@@ -1,7 +1,6 @@
 """Stands in for admission, and for the controllers that make a workload's pods."""
 
-from collections.abc import Container, Iterable, Iterator
-from itertools import count, islice
+from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
@@ -19,12 +18,20 @@ def with_defaults(shape: Shape, limit_ranges: Iterable[LimitRange]) -> Shape:
     for limit_range in limit_ranges:
         if limit_range.namespace == shape.namespace:
             defaults = limit_range.default_requests | defaults
-    if all(defaults.keys() <= container.requests.keys() for container in shape.containers):
+    if not defaults or all(defaults.keys() <= container.requests.keys() for container in shape.containers):
         return shape
     containers = tuple(replace(each, requests=defaults | each.requests) for each in shape.containers)
     return replace(
         shape, containers=containers, requests=total_requests(containers, shape.pod_requests, shape.overhead)
     )
+
+
+def by_namespace(limit_ranges: Iterable[LimitRange]) -> dict[str, list[LimitRange]]:
+    """Of two with one name, the later."""
+    found: dict[str, list[LimitRange]] = {}
+    for limit_range in {each.key: each for each in limit_ranges}.values():
+        found.setdefault(limit_range.namespace, []).append(limit_range)
+    return found
 
 
 def admit(payloads: Iterable[Payload], limit_ranges: Iterable[LimitRange] = ()) -> list[Payload]:
@@ -33,17 +40,20 @@ def admit(payloads: Iterable[Payload], limit_ranges: Iterable[LimitRange] = ()) 
     DaemonSets get them too, since their templates are charged to new nodes without ever becoming pods.
     """
     admitted = list(payloads)
-    ranges = {each.key: each for each in (*limit_ranges, *admitted) if isinstance(each, LimitRange)}.values()
+    ranges = by_namespace(each for each in (*limit_ranges, *admitted) if isinstance(each, LimitRange))
     for index, payload in enumerate(admitted if ranges else ()):
         if isinstance(payload, Pod) and payload.created is None:
-            admitted[index] = replace(payload, shape=with_defaults(payload.shape, ranges))
+            admitted[index] = replace(payload, shape=with_defaults(payload.shape, ranges.get(payload.namespace, ())))
         elif isinstance(payload, DaemonSet):
-            admitted[index] = replace(payload, template=with_defaults(payload.template, ranges))
+            admitted[index] = replace(
+                payload, template=with_defaults(payload.template, ranges.get(payload.namespace, ()))
+            )
     return admitted
 
 
 def pod_of(workload: Workload, name: str, limit_ranges: Iterable[LimitRange] = ()) -> Pod:
-    return _pod(workload, name, with_defaults(workload.template, limit_ranges))
+    shape = with_defaults(workload.template, limit_ranges)
+    return Pod(name, workload.namespace, shape, owner=workload.subject, volumes=_volumes(workload, name))
 
 
 def claims_of(workload: Workload, pod_name: str) -> list[PersistentVolumeClaim]:
@@ -62,19 +72,24 @@ def missing_pods(
     Of `existing`, those that its selector matches and that have not finished count. Their names are not used again,
     nor are the pod keys in `taken`.
     """
-    neighbours = [pod for pod in existing if pod.namespace == workload.namespace]
-    have = sum(not pod.finished and matches(workload.selector, pod.shape.labels) for pod in neighbours)
-    if have >= workload.replicas:
-        return []
-    shape, names = with_defaults(workload.template, limit_ranges), {pod.name for pod in neighbours}
-    free = (name for name in _names(workload) if name not in names and f"{workload.namespace}/{name}" not in taken)
-    return [_pod(workload, name, shape) for name in islice(free, workload.replicas - have)]
+    namespace, lacking = workload.namespace, workload.replicas
+    names = set()
+    for pod in existing:
+        if pod.namespace == namespace:
+            names.add(pod.name)
+            lacking -= not pod.finished and matches(workload.selector, pod.shape.labels)
+    shape, owner = with_defaults(workload.template, limit_ranges), workload.subject
+    pods: list[Pod] = []
+    index = 0
+    while len(pods) < lacking:
+        name = f"{workload.name}-{index}"
+        if name not in names and f"{namespace}/{name}" not in taken:
+            pods.append(Pod(name, namespace, shape, owner=owner, volumes=_volumes(workload, name)))
+        index += 1
+    return pods
 
 
-def _names(workload: Workload) -> Iterator[str]:
-    return (f"{workload.name}-{index}" for index in count())
-
-
-def _pod(workload: Workload, name: str, shape: Shape) -> Pod:
-    volumes = workload.volumes + tuple(volume.claim_name(name) for volume in workload.volume_templates)
-    return Pod(name, workload.namespace, shape, owner=workload.subject, volumes=volumes)
+def _volumes(workload: Workload, pod_name: str) -> tuple[str, ...]:
+    if not workload.volume_templates:
+        return workload.volumes
+    return workload.volumes + tuple(volume.claim_name(pod_name) for volume in workload.volume_templates)

@@ -27,6 +27,9 @@ _INTEGER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,18}))(?:\.0*)?")
 # YAML 1.1's spellings, which kubectl accepts.
 _FLAGS = dict.fromkeys(("true", "yes", "on", "y"), True) | dict.fromkeys(("false", "no", "off", "n"), False)
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9_./-]{1,320}")
+# Durations of up to a century are added to times, and must not overflow.
+_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+_MOST_UNKNOWN_FIELDS = 10  # that are named, of one mapping
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 80
 
@@ -148,9 +151,8 @@ class Field:
     def expect(self, known: Collection[str]) -> "Field":
         """Warns of any other key: a slip of the pen, or a feature newer than we are."""
         if not self.origin.live:
-            for key in self.mapping():
-                if key not in known:
-                    self[str(key)].warn(f"unknown field, ignored{hint(str(key), known)}")
+            for key in [str(key) for key in self.mapping() if key not in known][:_MOST_UNKNOWN_FIELDS]:
+                self[key].warn(f"unknown field, ignored{hint(key, known)}")
         return self
 
     @overload
@@ -237,7 +239,13 @@ class Field:
     @overload
     def time(self, default: D) -> datetime | D: ...
     def time(self, default: Any = _REQUIRED) -> Any:
-        return self.parsed(parse_time, default)
+        try:
+            return self.parsed(parse_time, default)
+        except InputError:
+            # A vast grace period puts a real pod's deletion past any calendar, and the pod must still be counted.
+            if self.origin.live and self.value is not None:
+                return _EARLIEST if self.text().startswith(("0", "-")) else _LATEST
+            raise
 
     def texts(self) -> tuple[str, ...]:
         """A list of strings; empty if absent."""
@@ -249,7 +257,13 @@ class Field:
 
     def resources(self) -> Resources:
         """A mapping to quantities, with CPU in millicores; empty if absent."""
-        return {name: amount.resource(name) for name, amount in self.entries() if amount}
+        amounts = {}
+        for name, amount in self.entries():
+            if amount:
+                amounts[name] = amount.resource(name)
+            else:
+                amount.warn("has no value, so it is ignored")
+        return amounts
 
     def resource(self, name: str) -> int:
         """An amount of the named resource."""
@@ -269,7 +283,6 @@ def parse_time(text: str) -> datetime:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError("not a time; write it like 2026-01-05T09:30:00Z") from None
-    # Durations of up to a century are added to these, and must not overflow.
-    if not 1900 <= time.year <= 9000:
-        raise ValueError("must be between the years 1900 and 9000")
+    if not _EARLIEST.year <= time.year <= _LATEST.year:
+        raise ValueError(f"must be between the years {_EARLIEST.year} and {_LATEST.year}")
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

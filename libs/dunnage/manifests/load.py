@@ -1,6 +1,7 @@
 """All that `-f` names, as payloads."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from dunnage.schema.events import Object, Payload
 from dunnage.schema.pools import NodePool
 from dunnage.schema.samples import CustomMetric, ExternalMetric
 from dunnage.schema.selectors import Requirement
-from dunnage.schema.workloads import DaemonSet, Workload
+from dunnage.schema.workloads import Workload
 
 DEFAULT_POOL = NodePool(
     "default",
@@ -37,7 +38,11 @@ class Inputs(NamedTuple):
 def load(paths: Sequence[str | Path]) -> Inputs:
     """Raises InputError. Of two objects with one name the last is kept, as `kubectl apply` would leave it."""
     warnings: list[str] = []
-    return load_documents(read_documents(paths, warnings), warnings)
+    documents = read_documents(paths, warnings)
+    if (first := next(documents, None)) is None:
+        # Most often the command before a pipe has failed.
+        return Inputs([], [*warnings, f"{', '.join(map(str, paths))}: no Kubernetes object in the input"])
+    return load_documents(chain([first], documents), warnings)
 
 
 def load_documents(documents: Iterable[Document], warnings: list[str]) -> Inputs:
@@ -83,5 +88,4 @@ def condensed(warnings: Iterable[str]) -> list[str]:
 
 
 def _replicas(payload: Payload | None) -> int:
-    counts = isinstance(payload, Workload) and not isinstance(payload, DaemonSet) and not payload.owner
-    return payload.replicas if isinstance(payload, Workload) and counts else 0
+    return payload.replicas if isinstance(payload, Workload) else 0

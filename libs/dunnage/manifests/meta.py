@@ -22,6 +22,13 @@ def object_name(text: str) -> str:
     return text
 
 
+def _path_segment(text: str) -> str:
+    """All that the API server asks of a PodDisruptionBudget's name."""
+    if not 0 < len(text) <= 253 or "/" in text or "%" in text or not text.isprintable():
+        raise ValueError("must be 1 to 253 characters, with no '/' or '%'")
+    return text
+
+
 def namespace_name(text: str) -> str:
     if len(text) > 63 or "." in text or not _SUBDOMAIN.fullmatch(text):
         raise ValueError("must be 1 to 63 lower-case letters, digits or '-', with a letter or digit at each end")
@@ -47,7 +54,9 @@ def name_of(document: Field) -> str:
     if not metadata["name"] and (prefix := metadata["generateName"]):
         # The API server would draw the suffix by chance.
         return prefix.parsed(lambda text: object_name(text + digest(document.value)[:5]))
-    return metadata["name"].parsed(object_name)
+    if document.origin.live:
+        return metadata["name"].text()
+    return metadata["name"].parsed(_path_segment if document["kind"].value == "PodDisruptionBudget" else object_name)
 
 
 def namespace_of(document: Field) -> str:

@@ -139,8 +139,8 @@ def _requirement(field: Field, in_pool: bool) -> Requirement:
     for value in values:
         if found.operator in ("In", "NotIn"):
             value.parsed(label_value, "")
-        else:
-            value.integer(least=0, most=2**63 - 1)
+        elif int(value.text()) < 0:
+            value.fail("must not be negative")
     if found.operator == "In" and least > len(set(found.values)):
         field["minValues"].fail(f"must be at most the number of values, {len(set(found.values))}")
     if found.operator == "In" and (known := _KNOWN_VALUES.get(key)):

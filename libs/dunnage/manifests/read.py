@@ -12,9 +12,10 @@ from dunnage.manifests.fields import deeper_than
 from dunnage.manifests.yaml_stream import MOST_DEPTH, TOO_DEEP, YamlStream, number_or_text, stands_alone
 from dunnage.schema.errors import InputError
 from dunnage.schema.files import file_name, read_text
-from dunnage.schema.units import GIB
+from dunnage.schema.units import GIB, MIB
 
 MOST_BYTES = GIB
+MOST_JSON_OBJECT_BYTES = 64 * MIB
 SUFFIXES = (".yaml", ".yml", ".json")
 
 _JSON_START = re.compile(r"\s*[{\[]")
@@ -38,7 +39,9 @@ def read_documents(paths: Iterable[str | Path], warnings: list[str] | None = Non
                     yield Document(source, body)
 
 
-def decode_json(data: bytes | str | msgspec.Raw, source: str) -> Any:
+def decode_json(data: bytes | msgspec.Raw, source: str) -> Any:
+    if len(data) > MOST_JSON_OBJECT_BYTES:
+        raise InputError(f"{source}: one object is larger than the limit of {MOST_JSON_OBJECT_BYTES // MIB} MiB")
     try:
         value = _VALUE.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -1,5 +1,6 @@
 """Label selectors, node selector terms, taints and tolerations."""
 
+import re
 from collections.abc import Collection
 from typing import get_args
 
@@ -13,6 +14,7 @@ NODE_OPERATORS: tuple[Operator, ...] = (*LABEL_OPERATORS, "Gt", "Lt")
 KARPENTER_OPERATORS: tuple[Operator, ...] = (*NODE_OPERATORS, "Gte", "Lte")
 _EFFECTS: tuple[Effect, ...] = get_args(Effect)
 _INT64 = 2**63 - 1
+_BOUND = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 def node_key(field: Field) -> str:
@@ -33,10 +35,10 @@ def requirement(field: Field, key: str, operators: Collection[Operator]) -> Requ
             values.fail(f"needs at least one value with the operator {operator}")
     elif len(texts) != 1:
         values.fail(f"needs exactly one whole number with the operator {operator}")
-    elif field.origin.live and not texts[0].lstrip("+-").isdecimal():
-        return NOTHING[0]  # the API server lets it through, and kube-scheduler matches no node to it
-    else:
-        texts = (str(values.items()[0].integer(least=-_INT64, most=_INT64)),)
+    elif not _BOUND.fullmatch(texts[0]):
+        if field.origin.live:
+            return NOTHING[0]  # the API server lets it through, and kube-scheduler matches no node to it
+        values.items()[0].fail("not a whole number")
     return Requirement(key, operator, texts)
 
 

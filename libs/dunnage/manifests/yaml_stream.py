@@ -17,7 +17,7 @@ from dunnage.schema.errors import InputError
 
 MOST_DEPTH = 100
 TOO_DEEP = f"nested more than the limit of {MOST_DEPTH} deep"
-MOST_VALUES = 1_000_000  # in one object; etcd holds none above 1.5 MiB
+MOST_VALUES = 3_000_000  # in one object. etcd holds none above 1.5 MiB, but a Scenario can be long
 # Aliases may stand for this many characters, and so many more for each that has been read.
 ALIAS_ALLOWANCE, ALIAS_RATIO = 4_000_000, 50
 
@@ -25,7 +25,12 @@ _WORDS = {"true": True, "false": False} | dict.fromkeys(("", "~", "null", "Null"
 _NUMBER_STARTS = frozenset("-0123456789")
 _MERGE = "<<"
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "spec")
-_TEMPLATE_HINT = "; if this is a Helm template, pipe in the output of `helm template`"
+_HINTS = {
+    "{{": "if this is a Helm template, pipe in the output of `helm template`",
+    "\n\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "a no-break space is near, as text copied from a web page has",
+    "```": "remove the Markdown fence",
+}
 
 
 class Parsed(NamedTuple):
@@ -177,7 +182,7 @@ class YamlStream:
 
     def _fail(self, mark: Any, cause: str) -> NoReturn:
         around = self._text[max(0, mark.index - 80) : mark.index + 80]
-        hint = _TEMPLATE_HINT if "{{" in around and "}}" in around else ""
+        hint = next((f"; {advice}" for sign, advice in _HINTS.items() if sign in around), "")
         raise InputError(f"{self._name}:{mark.line + 1}:{mark.column + 1}: {cause}{hint}") from None
 
 

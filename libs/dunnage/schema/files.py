@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from dunnage.schema.errors import InputError
@@ -23,18 +24,16 @@ def read_text(path: Path | None, most_bytes: int) -> str:
         raise InputError(f"{file_name(path)}:{line}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 
-def _read_bytes(path: Path | None, most_bytes: int) -> bytes:
-    too_large = InputError(f"{file_name(path)}: larger than the limit of {most_bytes // MIB:,} MiB")
+def _read_bytes(path: Path | None, most_bytes: int) -> bytearray:
+    data = bytearray()
     try:
-        if path is None:
-            data = sys.stdin.buffer.read(most_bytes + 1)
-        elif path.stat().st_size > most_bytes:
-            raise too_large
-        else:
-            with path.open("rb") as file:
-                data = file.read(most_bytes + 1)
+        size = 0 if path is None else path.stat().st_size
+        with nullcontext(sys.stdin.buffer) if path is None else path.open("rb") as file:
+            # A pipe has no size to go by.
+            while max(size, len(data)) <= most_bytes and (chunk := file.read(MIB)):
+                data += chunk
     except OSError as error:
         raise InputError(f"{file_name(path)}: cannot be read: {error.strerror}") from None
-    if len(data) > most_bytes:
-        raise too_large
+    if max(size, len(data)) > most_bytes:
+        raise InputError(f"{file_name(path)}: larger than the limit of {most_bytes // MIB:,} MiB")
     return data

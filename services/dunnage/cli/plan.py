@@ -36,9 +36,10 @@ def plan(
     from dunnage.catalog.load import load_catalog
     from dunnage.manifests.load import load, with_default_pool
 
-    given, types = given_settings(sets), load_catalog(catalog, zones)
+    scheduler, types = given_settings(sets).started("scheduler"), load_catalog(catalog, zones)
     with _without_collector():
-        inputs = with_default_pool(load(files))
+        read = load(files)
+        inputs = with_default_pool(read)
 
         # After the input is read, so that a mistake in it is reported without the wait for numpy and the solver.
         from dunnage.plan.answer import solve
@@ -47,13 +48,13 @@ def plan(
         from dunnage.plan.text import text
 
         started = time.perf_counter()
-        answer = solve(inputs.payloads, types, given, datetime.now(UTC), repack=repack)
+        answer = solve(inputs.payloads, types, scheduler, datetime.now(UTC), repack=repack)
         seconds = time.perf_counter() - started
-    warnings = inputs.warnings + caveats(answer)
-    for warning in warnings:
+    left_aside = caveats(answer)
+    for warning in inputs.warnings + left_aside:
         warn(warning)
     if output is Format.JSON:
-        print_json(document(answer, seconds, warnings))
+        print_json(document(answer, seconds, read.warnings + left_aside))
     else:
         print(text(answer))
     if fail_on_unschedulable and answer.unschedulable:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from dunnage.assembly.settings import Given
 from dunnage.cluster.host import Host
 from dunnage.cluster.offline import build, expansion, fold_all
 from dunnage.cluster.view import Cluster
@@ -18,6 +17,7 @@ from dunnage.schema.machines import Catalog
 from dunnage.schema.pods import Pod
 from dunnage.schema.pools import NodePool
 from dunnage.schema.provisioning import PodUnschedulable
+from dunnage.schema.system import ServiceStarted
 from dunnage.schema.units import NODES
 
 
@@ -46,8 +46,10 @@ class Answer:
         return sum(node.machine.price for node in self.nodes.values())
 
 
-def solve(payloads: Sequence[Payload], catalog: Catalog, given: Given, now: datetime, *, repack: bool) -> Answer:
-    cluster = build(payloads, catalog, [given.started("scheduler")], now, expand=False)
+def solve(
+    payloads: Sequence[Payload], catalog: Catalog, scheduler: ServiceStarted, now: datetime, *, repack: bool
+) -> Answer:
+    cluster = build(payloads, catalog, [scheduler], now, expand=False)
     # The planner takes pods that are not in the cluster, which spares indexing them.
     made = expansion(cluster)
     fold_all(cluster, made.claims, now)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from dunnage.catalog.labels import type_labels
 from dunnage.cluster.view import Cluster
+from dunnage.manifests.load import DEFAULT_POOL
 from dunnage.plan.answer import Answer, Replaced, is_static
 from dunnage.schema import labels
 from dunnage.schema.hpa import Hpa
@@ -50,6 +51,11 @@ def _absent_objects(answer: Answer) -> Iterator[str]:
     cluster = answer.cluster
     if nodes := some(name for name in cluster.pods.by_node if name not in cluster.fleet.by_node):
         yield f"Pods name the Node {nodes}, which the input lacks; they are taken as running, and not planned"
+    classes = cluster.all(EC2NodeClass)
+    for pool in cluster.all(NodePool).values():
+        # With no class at all in the input, the defaults are what the user expects.
+        if classes and pool.node_class not in classes and pool is not DEFAULT_POOL:
+            yield f"NodePool {pool.name}: the input lacks EC2NodeClass {pool.node_class}; the AL2023 defaults are used"
     owners = (owner for owner in cluster.pods.by_owner if owner.startswith("daemonset/") and not cluster.find(owner))
     if answer.nodes and (daemons := some(owner.partition("/")[2] for owner in owners)):
         yield f"DaemonSet {daemons}: the input has its pods but not the DaemonSet, so new nodes keep no room for it"

@@ -1,5 +1,7 @@
 """Folds a claim's life, from the decision to buy to the end of its instance."""
 
+from datetime import datetime
+
 from dunnage.cluster.fold_moves import may_retire
 from dunnage.cluster.fold_nodes import put_node
 from dunnage.cluster.fold_pods import unpromised
@@ -62,6 +64,7 @@ def _created(cluster: Cluster, event: AnyEvent, created: events.ClaimCreated) ->
     host = cluster.fleet.add_claim(claim)
     for key in pods:
         cluster.fleet.promise(key, host, event.time, planned=True)
+        cluster.state.promises[key].turn = created.turns.get(key, 0)
 
 
 def _active(cluster: Cluster, keys: tuple[str, ...]) -> list[str]:
@@ -149,7 +152,7 @@ def _failed(cluster: Cluster, event: AnyEvent, host: Host, claim: Claim, failure
         cluster.shortages.record(failure.refusals, asked, event.time)
     else:
         cluster.shortages.set_back(claim.pool, failure.code, failure.message, asked, event.time)
-    _count_failed_rounds(cluster, host, 1)
+    _count_failed_rounds(cluster, host, 1, event.time)
     tried_spot = any(refusal.capacity_type == SPOT for refusal in failure.refusals)
     if tried_spot and any(choice.capacity_type == ON_DEMAND for choice in claim.choices):
         # Two rounds of spot would use up the pool's chances with its on-demand capacity never asked for.
@@ -171,14 +174,15 @@ def _retired(cluster: Cluster, event: AnyEvent, host: Host, claim: Claim, retire
     if retired.reason in events.JOIN_FAILURES:
         cluster.shortages.set_back(claim.pool, retired.reason, "", claim.created, event.time)
         # These pods have waited out a whole time-out. They do not wait out a second if another pool can serve.
-        _count_failed_rounds(cluster, host, ROUNDS_ALLOWED)
+        _count_failed_rounds(cluster, host, ROUNDS_ALLOWED, event.time)
     claim.phase = Phase.TERMINATED if claim.phase == Phase.CREATED else Phase.TERMINATING
     claim.retired_for, claim.request = retired.reason, None
 
 
-def _count_failed_rounds(cluster: Cluster, host: Host, rounds: int) -> None:
+def _count_failed_rounds(cluster: Cluster, host: Host, rounds: int, now: datetime) -> None:
     for wait in _waits_on(cluster, host):
         wait.failed_rounds[host.pool] = wait.failed_rounds.get(host.pool, 0) + rounds
+        wait.first_failure = wait.first_failure or now
 
 
 def _waits_on(cluster: Cluster, host: Host) -> list[Wait]:

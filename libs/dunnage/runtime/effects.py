@@ -38,6 +38,7 @@ class Effects:
         failed: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`cleared` returns once a call may be made. `failed` is told `observe` or `perform`."""
+        worker.begin(service)
         self._service, self._worker, self._port = service, worker, port
         self._cleared, self._failed = cleared, failed
         self._intents: Mapping[str, Payload] = {}

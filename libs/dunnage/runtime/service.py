@@ -83,6 +83,9 @@ class UnfitError(UnreachableError):
 class Worker:
     """Its tasks start when its process takes the lead, and are cancelled when it loses it."""
 
+    def begin(self, service: Service[Any]) -> None:
+        """Called first each time, with the service whose state it may read."""
+
     async def run(self, port: Port) -> None:
         """Observes the world, and appends facts. If it raises, it is called again after a pause."""
 

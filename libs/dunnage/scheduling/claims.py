@@ -23,6 +23,7 @@ def claims_for(
         requests: Resources = {}
         for pod in node.pods:
             add_resources(requests, pod.shape.requests)
+        steered = steers and cause in ("pending", "replacement") and bool(node.pods)
         claim = ClaimCreated(
             _name(pool.name, f"{service}/{cluster.state.seq}/{now.timestamp()}/{cause}/{salt}/{index}"),
             pool.name,
@@ -34,7 +35,8 @@ def claims_for(
             labels=node.labels,
             taints=pool.taints,
             startup_taints=pool.startup_taints,
-            steered=steers and cause in ("pending", "replacement") and bool(node.pods),
+            steered=steered,
+            turns=node.turns if steered else {},
             stand_in=node.stand_in,
             min_values_relaxed=node.min_values_relaxed,
             pool_hash=pool.template_hash,

@@ -5,13 +5,21 @@ from dataclasses import dataclass, field
 
 from dunnage.assembly.version import code_version
 from dunnage.eventlog.settings import BusSettings
+from dunnage.exporter.settings import ExporterSettings
 from dunnage.kube.settings import KubeSettings
 from dunnage.launcher.ec2.settings import Ec2Settings
 from dunnage.runtime.settings import ProcessSettings
 from dunnage.schema.settings import CONNECTIONS, Settings, SettingsGroup
 from dunnage.schema.system import ServiceStarted
 
-GROUPS: tuple[type[SettingsGroup], ...] = (Settings, BusSettings, ProcessSettings, KubeSettings, Ec2Settings)
+GROUPS: tuple[type[SettingsGroup], ...] = (
+    Settings,
+    BusSettings,
+    ProcessSettings,
+    KubeSettings,
+    Ec2Settings,
+    ExporterSettings,
+)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from dunnage.catalog.load import load_catalog
 from dunnage.scheduling.planner import Planner
 from dunnage.scheduling.request import Request
+from dunnage.schema.provisioning import Refusal
 from support.clusters import NOW, cluster_of
 from support.manifests import manifest, require
 
@@ -128,3 +129,8 @@ def small_cluster(*manifests, catalog=None, **settings):
 
 def planned(*manifests, catalog=None, **settings):
     return plan_for(small_cluster(*manifests, catalog=catalog, **settings))
+
+
+def refuse(cluster, instance_types, where=(A, B, C), code="InsufficientInstanceCapacity"):
+    """As if launches of these types, on demand, had just failed."""
+    cluster.shortages.record([Refusal(code, "on-demand", tuple(instance_types), tuple(where))], NOW, NOW)

@@ -128,12 +128,18 @@ class Binder:
             row = rows[pod.key]
             return row if round.feasible(kind, 1 << row) and round.bind(kind, row) else None
 
-        pods.sort(key=lambda pod: _stage(round.kind_of(pod)))
+        def place_in_line(pod: Pod) -> tuple[int, float, int]:
+            promise = cluster.state.promises.get(pod.key)
+            if promise is not None and promise.turn:
+                return -1, promise.since.timestamp(), promise.turn
+            return _stage(round.kind_of(pod)), 0, 0
+
+        pods.sort(key=place_in_line)
         return [(pod.key, hosts.seats[row].host.shown_name) for pod, row in _in_laps(round, pods, choose)]
 
 
 def _stage(kind: _Kind) -> int:
-    """A pod that has no rule of its own can only get in the way of those that count it, so it goes last."""
+    """For pods that no plan has given a turn. One with no rule can only get in the way of those that count it."""
     return min((1 if gate.tally.per_host else 0 for gate in kind.gates), default=2)
 
 

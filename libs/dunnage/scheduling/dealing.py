@@ -222,7 +222,7 @@ class _Round:
             if taken < count:
                 hand.bins.append((bin, count - taken))
             if demand.counted:
-                bin.allowed &= draft.pin_beside(demand, bin.offer)
+                bin.allowed &= draft.standing(demand, bin.offer).pinned
             draft.put_in_bin(group, demand, pods[placed : placed + taken], bin)
             placed += taken
         return placed

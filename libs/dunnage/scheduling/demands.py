@@ -31,6 +31,7 @@ class Demand:
     hosts: Mask
     rules: tuple[Rule, ...]
     counted: tuple[Tally, ...]
+    ordered: bool  # whether it matters when such a pod is bound. Anti-affinity holds in any order, or in none
     gates: dict[Mask, tuple[Gate, ...]] = field(default_factory=dict)  # by the part of `reach` that holds the pod
 
 
@@ -116,10 +117,11 @@ class Demands:
         for preferred, rules, shunned_offers, shunned_hosts in levels:
             wished = allowed & offers.matching(preferred) & ~shunned_offers & _beside_daemons(rules)
             wished_hosts = allowed_hosts & hosts.matching(preferred) & ~shunned_hosts
+            ordered = any(t.kind in ("spread", "affinity") for t in (*ties.counted, *(rule.tally for rule in rules)))
             # Karpenter's users order their terms by preference. To a host that exists, any of them will do.
             for term in shape.node_terms or ((),):
                 ideal = wished & offers.matching(term) & self._supply.listed
-                yield Demand(ideal & usable, ideal, reach, wished_hosts, rules, ties.counted)
+                yield Demand(ideal & usable, ideal, reach, wished_hosts, rules, ties.counted, ordered)
 
     def _relaxations(self, shape: Shape, ties: Ties) -> Iterator[tuple[Selector, tuple[Rule, ...]]]:
         preferences = sorted(shape.node_preferences if self._respect else (), key=lambda p: -p.weight)

@@ -36,6 +36,13 @@ class Placement(NamedTuple):
     site: int
 
 
+class _Standing(NamedTuple):
+    """Where pods on one offer are counted, their host aside."""
+
+    pinned: Mask  # the offers that would have them counted in the same places
+    domains: list[tuple[Tally, str]]
+
+
 class Draft:
     def __init__(self, problem: Problem, *, shun_exotic: bool = False) -> None:
         self.problem, self.offers, self.topology = problem, problem.offers, problem.topology
@@ -52,6 +59,7 @@ class Draft:
         self._next_site = self.first_site
         self._refusing = 0  # hosts that the request's `destination` has turned down
         self._candidates: dict[Group, Mask] = {}  # hosts not yet found too full for it
+        self._standings: dict[tuple[Demand, int], _Standing] = {}
         self._pinned: dict[tuple[str, str], int] = {}  # pods tied to each domain, to take turns among equal ones
 
     @property
@@ -122,19 +130,22 @@ class Draft:
                 pinned &= self._domain_for(demand, tally, mask & pinned)
         return pinned
 
-    def pin_beside(self, demand: Demand, offer: int) -> Mask:
-        return self.pin(demand, 1 << offer)
+    def standing(self, demand: Demand, offer: int) -> _Standing:
+        if (demand, offer) not in self._standings:
+            wide = [tally for tally in demand.counted if not tally.per_host]
+            labels = self.offers.machine(offer).labels
+            within = [(t, labels[t.key]) for t in wide if self.offers.within(t.scope) >> offer & 1]
+            self._standings[demand, offer] = _Standing(self.pin(demand, 1 << offer), within)
+        return self._standings[demand, offer]
 
     def record(self, demand: Demand, offer: int, site: int | None, pods: int = 1) -> None:
         """Counts pods whose domains are those of this offer. Without a site, only beyond their host."""
         for tally in demand.counted:
-            if tally.per_host:
-                if site is not None:
-                    tally.add(site, pods)
-            elif self.offers.within(tally.scope) >> offer & 1:
-                domain = self.offers.machine(offer).labels[tally.key]
-                tally.add(domain, pods)
-                self._pinned[tally.key, domain] = self._pinned.get((tally.key, domain), 0) + pods
+            if tally.per_host and site is not None:
+                tally.add(site, pods)
+        for tally, domain in self.standing(demand, offer).domains:
+            tally.add(domain, pods)
+            self._pinned[tally.key, domain] = self._pinned.get((tally.key, domain), 0) + pods
 
     def floors_for(self, mask: Mask) -> tuple[Mask, Floors]:
         """Those of these offers that a new node may start from, and the `minValues` that it is then held to."""

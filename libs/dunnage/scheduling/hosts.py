@@ -8,7 +8,7 @@ import numpy as np
 
 from dunnage.cluster.host import Host
 from dunnage.cluster.view import Cluster
-from dunnage.scheduling.masks import Column, Integers, Mask, column_of, mask_of, to_mask
+from dunnage.scheduling.masks import VAST, Column, Integers, Mask, column_of, mask_of, to_mask
 from dunnage.scheduling.offers import charged_daemons
 from dunnage.scheduling.sites import Sites, clashing, runs_on
 from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS, Storage, attachments_of, storage_of
@@ -92,7 +92,7 @@ class Hosts(Sites):
 
     def free(self, resource: str) -> Integers:
         if resource not in self._free:
-            self._free[resource] = np.array([seat.free.get(resource, 0) for seat in self.seats], np.int64)
+            self._free[resource] = np.array([max(seat.free.get(resource, 0), -VAST) for seat in self.seats], np.int64)
         return self._free[resource]
 
     def allocatable(self, resource: str) -> Integers:
@@ -109,7 +109,7 @@ class Hosts(Sites):
             return False
         self.seats[row] = seat
         for resource, column in self._free.items():
-            column[row] = seat.free.get(resource, 0)
+            column[row] = max(seat.free.get(resource, 0), -VAST)
         return True
 
     def _label_column(self, key: str) -> Column:
@@ -132,7 +132,8 @@ class HostWatch:
         cluster, fleet = self._cluster, self._cluster.fleet
         if self._offers_revision != cluster.offers_revision:
             self._offers_revision = cluster.offers_revision
-            if (daemons := charged_daemons(cluster)) != self._daemons:
+            daemons = charged_daemons(cluster)
+            if [(d.key, d.template) for d in daemons] != [(d.key, d.template) for d in self._daemons]:
                 self._daemons, self._revision = daemons, -1
         if self._revision == fleet.revision:
             return self._table
@@ -180,7 +181,7 @@ class Rooms:
     def occupy(self, row: int, shape: Shape, storage: Storage, pods: int = 1) -> None:
         """A negative number of pods gives their room back."""
         for resource, amount in shape.requests.items():
-            self.free(resource)[row] -= amount * pods
+            self.free(resource)[row] -= min(amount, VAST) * pods
         for port in shape.host_ports:
             self._ports_on(row)[port] += pods
         for attachment in storage.attachments:

@@ -83,7 +83,8 @@ class Listing:
         self.models: list[Model] = []
         self.slots = [NOWHERE]
         self._cluster = cluster
-        self._by_class: dict[str, tuple[int, LabelIndex]] = {}
+        self.types: dict[str, LabelIndex] = {}  # by node class: the whole catalogue
+        self._starts: dict[str, int] = {}  # and where in `models` it is
         blocks = [np.empty((0, 4), np.int64)]
         for name, pool in sorted(cluster.all(NodePool).items()):
             blocks.extend(self._list(pool, picks[name]))
@@ -112,13 +113,14 @@ class Listing:
                 self.templates.append(template)
 
     def _models_of(self, node_class: EC2NodeClass) -> tuple[int, LabelIndex]:
-        if node_class.name not in self._by_class:
+        name = node_class.name
+        if name not in self.types:
             cluster = self._cluster
             models = [Model(cluster, t, node_class) for t in cluster.catalog.types if can_run(t, node_class)]
             index = LabelIndex(len(models), lambda key: column_of([model.labels.get(key) for model in models]))
-            self._by_class[node_class.name] = len(self.models), index
+            self._starts[name], self.types[name] = len(self.models), index
             self.models += models
-        return self._by_class[node_class.name]
+        return self._starts[name], self.types[name]
 
 
 def is_type_key(key: str) -> bool:

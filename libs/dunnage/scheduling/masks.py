@@ -13,6 +13,9 @@ from dunnage.schema.selectors import Requirement, Selector
 Mask = int
 Integers = NDArray[np.int64]
 
+# Amounts are cut to this, which no machine has, so that a hundred absurd ones still add up within 64 bits.
+VAST = 2**56
+
 
 def to_mask(flags: NDArray[np.bool_]) -> Mask:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from dunnage.schema.selectors import Selector
 _VALUES_SHOWN = 6
 
 
-def nearly(word: str, known: Iterable[str]) -> str:
+@lru_cache(maxsize=256)
+def nearly(word: str, known: tuple[str, ...]) -> str:
     """What was probably meant: a near spelling, or the same name under another prefix."""
     others = sorted(set(known) - {word})
     name = word.rpartition("/")[2].lower()
@@ -27,7 +29,7 @@ def nearly(word: str, known: Iterable[str]) -> str:
     return next(iter(difflib.get_close_matches(word, same_name or others, 1, 0 if same_name else 0.8)), "")
 
 
-def unmet(table: LabelIndex, rows: Mask, selector: Selector, keys: Iterable[str]) -> Unmet:
+def unmet(table: LabelIndex, rows: Mask, selector: Selector, catalogue: LabelIndex, keys: Iterable[str] = ()) -> Unmet:
     """The first requirement that none of the rows meets, or else the one that takes the last of them."""
     alone = next((r for r in selector if not rows & table.accepted(r)), None)
     beside: Selector = ()
@@ -42,9 +44,11 @@ def unmet(table: LabelIndex, rows: Mask, selector: Selector, keys: Iterable[str]
         values.reverse()
     hint = ""
     if not values and culprit.key not in WELL_KNOWN:
-        hint = nearly(culprit.key, [*WELL_KNOWN, *keys])
-    elif culprit.operator == "In" and not any(table.values(culprit.key, table.accepted(culprit))):
-        hint = next(filter(None, (nearly(value, values) for value in culprit.values if not value.isdecimal())), "")
+        hint = nearly(culprit.key, (*WELL_KNOWN, *keys))
+    elif culprit.operator == "In" and not table.accepted(culprit) and not catalogue.accepted(culprit):
+        hint = next(
+            filter(None, (nearly(value, tuple(values)) for value in culprit.values if not value.isdecimal())), ""
+        )
     return Unmet(culprit, tuple(values[:_VALUES_SHOWN]), max(len(values) - _VALUES_SHOWN, 0), hint, beside)
 
 

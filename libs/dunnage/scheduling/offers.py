@@ -8,7 +8,7 @@ import numpy as np
 
 from dunnage.cluster.view import Cluster
 from dunnage.scheduling.listing import SLOT_KEYS, UNSOLD, Listing, Template, launched_machine, machine_of
-from dunnage.scheduling.masks import Column, Integers, Mask, column_of, rows_of, to_flags, to_mask
+from dunnage.scheduling.masks import VAST, Column, Integers, Mask, column_of, rows_of, to_flags, to_mask
 from dunnage.scheduling.open_labels import Picks
 from dunnage.scheduling.sites import Scope, Sites, clashing
 from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
@@ -57,6 +57,7 @@ class _Ladder:
 class Offers(Sites):
     def __init__(self, cluster: Cluster, picks: Mapping[str, Sequence[Picks]]) -> None:
         listing = Listing(cluster, picks)
+        self.types = listing.types
         self._overlays = cluster.overlays()
         self._templates, self._slots = listing.templates, listing.slots
         template, listed, slot, price = listing.rows.T
@@ -147,7 +148,7 @@ class Offers(Sites):
         if resource not in self._room:
             room = self._amounts(resource, "allocatable") + USUAL_ATTACH_LIMITS.get(resource, 0)
             for daemon, mask in self.daemons:
-                room -= to_flags(mask, self.size) * daemon.template.requests.get(resource, 0)
+                room -= to_flags(mask, self.size) * min(daemon.template.requests.get(resource, 0), VAST)
             self._room[resource] = room
         return self._room[resource]
 

@@ -1,5 +1,6 @@
 """Plans where pods go and what to buy for them. The package's docstring gives the stages."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache, partial
@@ -99,8 +100,11 @@ def _shortcomings(draft: Draft, by_weight: bool) -> tuple[int, ...]:
 def _plan_of(draft: Draft) -> Plan:
     problem, offers = draft.problem, draft.offers
     pods: dict[int, list[Pod]] = {site: [] for site in draft.bins}
-    for placement in draft.placements:
-        pods.setdefault(placement.site, []).extend(placement.pods)
+    turns: dict[int, dict[str, int]] = defaultdict(dict)
+    for turn, (_, demand, placed, site) in enumerate(draft.placements, 1):
+        pods.setdefault(site, []).extend(placed)
+        if demand.ordered:
+            turns[site].update((pod.key, turn) for pod in placed)
     alternatives, stand_ins = Alternatives(draft), _stand_ins(draft)
     plan = Plan(unplaced=[pod for _, left in draft.unplaced for pod in left])
     for site, bin in draft.bins.items():
@@ -112,6 +116,7 @@ def _plan_of(draft: Draft) -> Plan:
             offers.daemon_requests(bin.offer),
             template.own_labels,
             partial(alternatives.choices, bin),
+            turns=turns[site],
             stand_in=site in stand_ins,
             min_values_relaxed=any(
                 floor < problem.min_values.floors[key]

@@ -160,6 +160,8 @@ class Topology:
                 continue  # to kube-scheduler, a spread's empty selector counts no pod
             for identity in self._selected(selection):
                 self._selecting[identity].append(tally)
+            if not self._census.present:
+                continue
             listed = dict.fromkeys(term.namespaces) if term.namespace_selector is None else pods.by_namespace
             groups = [g for name in listed if self._reaches(term, name) for g in pods.select(name, term.selector)]
             groups = [g for g in groups if self._selects(selection[1:], g.shape.namespace, g.shape.labels)]

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 
 from dunnage.scheduling.demands import Group
 from dunnage.scheduling.draft import Draft
-from dunnage.scheduling.listing import SLOT_KEYS, Model, is_type_key, required_by
-from dunnage.scheduling.masks import LabelIndex, Mask, column_of, first, rows_of, union
+from dunnage.scheduling.listing import SLOT_KEYS, is_type_key, required_by
+from dunnage.scheduling.masks import Mask, first, rows_of, union
 from dunnage.scheduling.misses import not_offered, too_large, unmet
 from dunnage.scheduling.rules import Gate
 from dunnage.scheduling.supply import PRICE, Limit, unusable
@@ -96,20 +96,24 @@ class _Hearing:
             yield reasons.BackingOff(setback.code, setback.until, setback.message)
 
     def _no_types(self) -> reasons.NoTypes:
-        cluster, required = self._problem.cluster, required_by(self._pool)
-        models = [Model(cluster, each, cluster.node_class(self._pool)) for each in cluster.catalog.types]
-        table = LabelIndex(len(models), lambda key: column_of(model.labels.get(key) for model in models))
-        selector = tuple(requirement for requirement in required if is_type_key(requirement.key))
-        if not models or table.matching(selector):
+        table = self._offers.types[self._pool.node_class]
+        selector = tuple(requirement for requirement in required_by(self._pool) if is_type_key(requirement.key))
+        if not table.everything or table.matching(selector):
             return reasons.NoTypes()
-        miss = unmet(table, table.everything, selector, ())
+        miss = unmet(table, table.everything, selector, table)
         return reasons.NoTypes(miss.requirement, miss.hint)
 
     def _about_types(self, required: Mask, offered: Mask, own: Selector, selector: Selector) -> Iterator[Obstacle]:
         offers, fits, rows = self._offers, self._fits, self._rows
 
         def on_requirements(among: Mask) -> Obstacle:
-            return unmet(offers, among, _on_types(selector), offers.template(first(rows)).labels)
+            return unmet(
+                offers,
+                among,
+                _on_types(selector),
+                offers.types[self._pool.node_class],
+                offers.template(first(rows)).labels,
+            )
 
         def on_offerings(among: Mask) -> Obstacle:
             return not_offered(self._problem.supply, self._pool, among, _on_slots(selector), _on_slots(own))

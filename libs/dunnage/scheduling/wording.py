@@ -77,7 +77,7 @@ def describe_obstacle(obstacle: Obstacle) -> str:
                 if offerings > 1
                 else f"{example} is"
             )
-            return f"{what} unavailable for lack of capacity ({code}); next retry at {format_time(until)}"
+            return f"{what} unavailable ({code}); next retry at {format_time(until)}"
         case reasons.Apart(lacking):
             return _APART[lacking]
         case reasons.LimitReached():

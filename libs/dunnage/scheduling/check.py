@@ -4,14 +4,15 @@ It uses none of the packers' masks or arithmetic. Rules between pods are counted
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cache
 
 from dunnage.scheduling.demands import Demand, Group
 from dunnage.scheduling.draft import Draft, Placement
 from dunnage.scheduling.masks import mask_of
 from dunnage.scheduling.offers import UNNAMED
-from dunnage.scheduling.rules import Domain, Gate, Tally
-from dunnage.scheduling.sites import clashing, matches_any, runs_on
+from dunnage.scheduling.rules import Domain, Gate
+from dunnage.scheduling.sites import Scope, clashing, matches_any, runs_on
 from dunnage.scheduling.supply import PRICE
 from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
 from dunnage.schema.labels import HOSTNAME, NODE_NAME
@@ -20,15 +21,28 @@ from dunnage.schema.selectors import Labels, Taint, matches, untolerated
 from dunnage.schema.units import NODES, Resources, add_resources, fits
 
 
-class _Node(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Node:
     """A host, or what all the nodes of one offer have in common."""
 
     labels: Labels
     taints: tuple[Taint, ...]
-    room: Resources
-    ports: tuple[HostPort, ...]
-    admits: dict[Demand, bool]
-    domains: dict[Tally, str | None]  # None outside the tally's scope
+    room: Resources = field(default_factory=dict)
+    ports: tuple[HostPort, ...] = ()
+    admits: dict[Demand, bool] = field(default_factory=dict)
+
+
+class _Domains(dict[_Node, str | None]):
+    """Each node's value of a key, or None if it is out of scope."""
+
+    def __init__(self, key: str, scope: Scope) -> None:
+        self._key, self._scope = key, scope
+
+    def __missing__(self, node: _Node) -> str | None:
+        selector, terms, tolerations = self._scope
+        within = matches(selector, node.labels) and matches_any(terms, node.labels)
+        within = within and (tolerations is None or untolerated(node.taints, tolerations) is None)
+        return self.setdefault(node, node.labels.get(self._key) if within else None)
 
 
 def faults(draft: Draft) -> list[Placement]:
@@ -43,6 +57,8 @@ class _Check:
         self._bought = list(by_offer.values())
         self._nodes = {site: by_offer[bin.offer] for site, bin in draft.bins.items()}
         self._rooms = draft.problem.census.rooms()
+        shared = cache(_Domains)
+        self._domains = {tally: shared(tally.key, tally.scope) for tally in draft.topology.tallies}
         self._gates = draft.widened = {}
 
     def faults(self) -> list[Placement]:
@@ -60,7 +76,7 @@ class _Check:
             if runs_on(daemon.template, labels, taints):
                 add_resources(room, daemon.template.requests, -1)
                 ports += daemon.template.host_ports
-        return _Node(labels, taints, room, ports, {}, {})
+        return _Node(labels, taints, room, ports)
 
     def _overfull(self) -> Iterator[int]:
         used: dict[int, Resources] = {site: {} for site in self._nodes}
@@ -88,12 +104,11 @@ class _Check:
         group, demand, pods, site = placement
         on_host = site < self._draft.first_site
         node = self._nodes.get(site) or self._seated(site)
-        if demand not in node.admits:
-            node.admits[demand] = _admits(group, node)
-        if not node.admits[demand] or (on_host and not self._rooms.takes(site, group.shape, group.storage)):
+        admitted = node.admits.get(demand) or node.admits.setdefault(demand, _admits(group, node))
+        if not admitted or (on_host and not self._rooms.takes(site, group.shape, group.storage)):
             return False
         # Pods with rules are placed one at a time.
-        for gate in self._problem.gates(group, demand):
+        for gate in self._problem.gates(group, demand) if demand.rules else ():
             tally = gate.tally
             exempt = not gate.rule.required or (tally.met_by_daemons and not on_host)
             if not exempt and not self._widened(gate).passes(site if tally.per_host else node.labels.get(tally.key)):
@@ -101,24 +116,24 @@ class _Check:
         if on_host:
             self._rooms.occupy(site, group.shape, group.storage, len(pods))
         for tally in demand.counted:
-            domain: Domain | None = site if tally.per_host else _domain(tally, node)
+            domain: Domain | None = site if tally.per_host else self._domains[tally][node]
             if domain is not None:
                 tally.add(domain, len(pods))
         return True
 
     def _seated(self, row: int) -> _Node:
         seat = self._problem.hosts.seats[row]
-        return self._nodes.setdefault(row, _Node(seat.named_labels, seat.taints, {}, (), {}, {}))
+        return self._nodes.setdefault(row, _Node(seat.named_labels, seat.taints))
 
     def _widened(self, gate: Gate) -> Gate:
         """kube-scheduler will count the nodes that this plan buys for other pods as domains too."""
         if gate not in self._gates:
             tally, wider = gate.tally, gate
             if tally.kind == "spread" and not tally.per_host:
-                bought = {_domain(tally, node) for node in self._bought}
+                bought = {self._domains[tally][node] for node in self._bought}
                 wider = Gate(gate.rule, tuple({*gate.domains, *filter(None, bought)}))
             elif gate.sites:
-                sites = mask_of(site for site in self._draft.bins if _domain(tally, self._nodes[site]))
+                sites = mask_of(site for site in self._draft.bins if self._domains[tally][self._nodes[site]])
                 wider = Gate(gate.rule, sites=gate.sites | sites)
             self._gates[gate] = wider
         return self._gates[gate]
@@ -127,12 +142,3 @@ class _Check:
 def _admits(group: Group, node: _Node) -> bool:
     near_volumes = all(matches_any(terms, node.labels) for terms in group.storage.terms)
     return near_volumes and runs_on(group.shape, node.labels, node.taints)
-
-
-def _domain(tally: Tally, node: _Node) -> str | None:
-    if tally not in node.domains:
-        selector, terms, tolerations = tally.scope
-        within = matches(selector, node.labels) and matches_any(terms, node.labels)
-        within = within and (tolerations is None or untolerated(node.taints, tolerations) is None)
-        node.domains[tally] = node.labels.get(tally.key) if within else None
-    return node.domains[tally]

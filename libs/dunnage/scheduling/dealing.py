@@ -6,14 +6,14 @@ order in which they were dealt, which is one in which their rules hold.
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dunnage.scheduling.demands import Demand, Group
 from dunnage.scheduling.draft import Bin, Draft, Waiting
 from dunnage.scheduling.firstfit import FirstFit, follows
 from dunnage.scheduling.items import Item, Packed
-from dunnage.scheduling.masks import Mask
+from dunnage.scheduling.masks import Mask, first
 from dunnage.scheduling.optimal import pack
 from dunnage.schema.pods import Pod, Spread
 from dunnage.schema.units import Resources, add_resources
@@ -37,20 +37,13 @@ def pack_by_price(draft: Draft) -> None:
     draft.unplaced = FirstFit(draft, by_price=True).place(left) if left else []
 
 
-class _Traits(NamedTuple):
+class _Terms(NamedTuple):
     """What a demand's rules mean for a packer."""
 
     stage: int  # 0: it must be dealt a domain; 1: it has rules for its host alone; 2: it has none, and binds last
     singly: bool  # each pod changes where the next may go
     expressible: bool  # counters can keep pods apart, and cannot bring them together
-
-
-def _traits(demand: Demand) -> _Traits:
-    wide = [rule.tally.kind for rule in demand.rules if not rule.tally.per_host]
-    followed = any(not tally.per_host and tally.kind != "spread" for tally in demand.counted)
-    together = any(r.tally.per_host and r.tally.kind == "affinity" and not r.tally.daemons for r in demand.rules)
-    stage = 0 if wide or followed else 1 if demand.rules else 2
-    return _Traits(stage, any(kind != "affinity" for kind in wide), not together)
+    tiers: list[Mask]  # the offers that it may be dealt, by weight
 
 
 @dataclass(slots=True, eq=False)
@@ -60,25 +53,22 @@ class _Hand:
     group: Group
     demand: Demand
     offers: Mask
-    count: int = 0
-    bins: list[tuple[Bin, int]] = field(default_factory=list)  # and how many each has yet to be given
+    count: int
+    bins: list[tuple[Bin, int]]  # and how many each has yet to be given
 
 
-class _Turn(NamedTuple):
-    group: Group
-    demand: Demand
-    pods: Sequence[Pod]
-    to: _Hand | int  # or a host's row
+_Turn = tuple[Group, Demand, Sequence[Pod], _Hand | int]  # the last is a hand, or a host's row
 
 
 class _Round:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._problem = draft, draft.problem
         self._counts = draft.topology.save()
-        self._buyable = draft.ledger.affordable() & draft.problem.supply.wanted
-        self._traits: dict[Demand, _Traits] = {}
-        self._tiers: dict[Demand, list[Mask]] = {}
-        self._hands: dict[tuple[Group, Demand, Mask], _Hand] = {}
+        buyable = draft.ledger.affordable() & draft.problem.supply.wanted
+        self._tiers = [tier & buyable for tier in draft.problem.supply.tiers]
+        self._hosted = bool(draft.problem.census.present)
+        self._terms: dict[Demand, _Terms] = {}
+        self._hands: dict[Group, list[_Hand]] = {}
         self._turns: list[_Turn] = []
         self._shaken = False  # a pod that others were dealt around has not been placed
 
@@ -95,90 +85,97 @@ class _Round:
 
     def commit(self) -> Waiting:
         """Returns the pods that got no node."""
-        draft, hands = self._draft, list(self._hands.values())
+        draft, hands = self._draft, [hand for hands in self._hands.values() for hand in hands]
         nodes = pack(draft.offers, self._items(hands)) if sum(hand.count for hand in hands) > 1 else []
         bins = [bin for node in nodes if (bin := self._open(node, hands))]
         draft.topology.restore(self._counts)
         left: dict[Group, list[Pod]] = {}
-        for turn in self._turns:
-            placed = self._seat(turn, turn.to) if isinstance(turn.to, int) else self._load(turn, turn.to)
-            if placed < len(turn.pods):
-                left.setdefault(turn.group, []).extend(turn.pods[placed:])
-                self._shaken = self._shaken or bool(turn.demand.counted)
+        for group, demand, pods, to in self._turns:
+            placed = self._seat(group, demand, pods[0], to) if isinstance(to, int) else self._load(to, pods)
+            if placed < len(pods):
+                left.setdefault(group, []).extend(pods[placed:])
+                self._shaken = self._shaken or bool(demand.counted)
         for bin in bins:
             if not bin.pods:
                 draft.close_bin(bin)
         return list(left.items())
 
-    def _traits_of(self, demand: Demand) -> _Traits:
-        return self._traits.get(demand) or self._traits.setdefault(demand, _traits(demand))
+    def _terms_of(self, demand: Demand) -> _Terms:
+        if demand not in self._terms:
+            wide = [rule.tally.kind for rule in demand.rules if not rule.tally.per_host]
+            near = [rule.tally for rule in demand.rules if rule.tally.per_host and rule.tally.kind == "affinity"]
+            followed = any(not tally.per_host and tally.kind != "spread" for tally in demand.counted)
+            self._terms[demand] = _Terms(
+                stage=0 if wide or followed else 1 if demand.rules else 2,
+                singly=any(kind != "affinity" for kind in wide),
+                expressible=all(tally.met_by_daemons for tally in near),
+                tiers=[demand.offers & tier for tier in self._tiers],
+            )
+        return self._terms[demand]
 
     def _order(self, group: Group) -> tuple[int, bool]:
-        return (self._traits_of(group.demands[0]).stage, follows(group)) if group.demands else (0, False)
+        return (self._terms_of(group.demands[0]).stage, follows(group)) if group.demands else (0, False)
 
     def _deal(self, group: Group, pods: Sequence[Pod], start: int) -> int:
         """Deals the next pod, and with it all the rest if they would go the same way. Returns how many."""
-        draft, pod = self._draft, pods[start]
-        if certain := draft.find_certain_host(group, pod):
-            return self._to_host(group, certain[0], pod, certain[1])
+        draft = self._draft
+        if self._hosted and (certain := draft.find_certain_host(group, pods[start])):
+            return self._to_host(group, certain[0], pods[start], certain[1])
         for demand in group.demands:
-            traits = self._traits_of(demand)
-            if not traits.expressible:
+            terms = self._terms.get(demand) or self._terms_of(demand)
+            if not terms.expressible:
                 return 0
-            if (row := draft.find_host(group, demand)) is not None:
-                return self._to_host(group, demand, pod, row)
-            if offers := self._offers_for(group, demand):
-                dealt = pods[start : start + 1] if traits.singly else pods[start:]
-                if traits.stage == 0:
-                    offers &= draft.pin(demand, offers & group.holding)
-                    draft.record(demand, draft.pick(offers & group.holding), None, len(dealt))
-                key = group, demand, offers
-                hand = self._hands.get(key) or self._hands.setdefault(key, _Hand(*key))
-                hand.count += len(dealt)
-                self._turns.append(_Turn(group, demand, dealt, hand))
+            if demand.hosts and (row := draft.find_host(group, demand)) is not None:
+                return self._to_host(group, demand, pods[start], row)
+            if offers := self._offers_for(group, demand, terms):
+                dealt = pods[start : start + 1] if terms.singly else pods[start:]
+                if terms.stage == 0:
+                    offers &= draft.pinning.choose(demand, offers & group.holding)
+                    draft.pinning.record(demand, first(offers & group.holding), len(dealt))
+                self._turns.append((group, demand, dealt, self._hand(group, demand, offers, len(dealt))))
                 return len(dealt)
             if self._problem.restricted or follows(group):
                 return 0  # whether it may give up a preference is for the exact path to say
         return 0
 
-    def _offers_for(self, group: Group, demand: Demand) -> Mask:
+    def _offers_for(self, group: Group, demand: Demand, terms: _Terms) -> Mask:
         """Those of the highest tier that could give it a node now."""
-        draft = self._draft
-        if demand not in self._tiers:
-            self._tiers[demand] = [demand.offers & self._buyable & tier for tier in self._problem.supply.tiers]
-        allowed = (
-            draft.open_offers(g for g in self._problem.gates(group, demand) if not g.tally.per_host)[0]
-            if demand.rules
-            else None
-        )
-        for offers in self._tiers[demand]:
-            offers = offers if allowed is None else offers & allowed
+        gates = self._problem.gates(group, demand) if terms.stage == 0 else ()
+        for offers in terms.tiers:
+            for gate in gates:
+                if not (gate.tally.per_host or gate.tally.met_by_daemons):
+                    offers &= gate.open_rows(self._draft.offers)
             if self._problem.min_values.floors:
-                offers = draft.floors_for(offers & group.holding)[0]
+                offers = self._draft.floors_for(offers & group.holding)[0]
             if offers & group.holding:
                 return offers
         return 0
 
+    def _hand(self, group: Group, demand: Demand, offers: Mask, pods: int) -> _Hand:
+        hands = self._hands.setdefault(group, [])
+        for hand in hands:
+            if hand.demand is demand and hand.offers == offers:
+                hand.count += pods
+                return hand
+        hands.append(_Hand(group, demand, offers, pods, []))
+        return hands[-1]
+
     def _to_host(self, group: Group, demand: Demand, pod: Pod, row: int) -> int:
         self._draft.rooms.occupy(row, group.shape, group.storage)
         self._draft.topology.record_on_host(demand.counted, row)
-        self._turns.append(_Turn(group, demand, (pod,), row))
+        self._turns.append((group, demand, (pod,), row))
         return 1
 
     def _items(self, hands: Sequence[_Hand]) -> list[Item]:
         counters: dict[Hashable, int] = {}
-        kinds = {(hand.demand, hand.group.shape.host_ports): hand for hand in hands}
-        caps = {kind: _caps(hand, counters) for kind, hand in kinds.items()}
-        adds = {kind: self._adds(hand, counters) for kind, hand in kinds.items()}
-        return [
-            Item(hand.count, hand.group.requests, hand.offers, adds[kind], caps[kind])
-            for hand in hands
-            for kind in [(hand.demand, hand.group.shape.host_ports)]
-        ]
+        samples = {hand.demand: hand for hand in hands}  # pods of one demand have the same ports too
+        caps = {demand: _caps(hand, counters) for demand, hand in samples.items()}
+        adds = {demand: self._adds(hand, counters) for demand, hand in samples.items()}
+        return [Item(h.count, h.group.requests, h.offers, adds[h.demand], caps[h.demand]) for h in hands]
 
     def _adds(self, hand: _Hand, counters: dict[Hashable, int]) -> tuple[int, ...]:
         # A spread looks only at the pods that are bound before its own.
-        last = self._traits_of(hand.demand).stage == 2
+        last = self._terms_of(hand.demand).stage == 2
         counted = [tally for tally in hand.demand.counted if not (last and tally.kind == "spread")]
         return tuple(counters[key] for key in (*counted, *_ports(hand.group)) if key in counters)
 
@@ -201,16 +198,16 @@ class _Round:
             hands[item].bins.append((bin, count))
         return bin
 
-    def _seat(self, turn: _Turn, row: int) -> int:
-        draft, (group, demand, pods, _) = self._draft, turn
+    def _seat(self, group: Group, demand: Demand, pod: Pod, row: int) -> int:
+        draft = self._draft
         draft.rooms.occupy(row, group.shape, group.storage, -1)
         if self._shaken and not draft.topology.open_hosts(self._problem.gates(group, demand)) >> row & 1:
             return 0
-        draft.put_on_host(group, demand, pods[0], row)
+        draft.put_on_host(group, demand, pod, row)
         return 1
 
-    def _load(self, turn: _Turn, hand: _Hand) -> int:
-        draft, (group, demand, pods, _), placed = self._draft, turn, 0
+    def _load(self, hand: _Hand, pods: Sequence[Pod]) -> int:
+        draft, group, demand, placed = self._draft, hand.group, hand.demand, 0
         while placed < len(pods) and hand.bins:
             bin, count = hand.bins.pop()
             taken = 1 if demand.rules else min(count, len(pods) - placed)
@@ -221,8 +218,6 @@ class _Round:
                 bin.allowed &= offers
             if taken < count:
                 hand.bins.append((bin, count - taken))
-            if demand.counted:
-                bin.allowed &= draft.standing(demand, bin.offer).pinned
             draft.put_in_bin(group, demand, pods[placed : placed + taken], bin)
             placed += taken
         return placed

@@ -32,7 +32,7 @@ class Demand:
     rules: tuple[Rule, ...]
     counted: tuple[Tally, ...]
     ordered: bool  # whether it matters when such a pod is bound. Anti-affinity holds in any order, or in none
-    gates: dict[Mask, tuple[Gate, ...]] = field(default_factory=dict)  # by the part of `reach` that holds the pod
+    gates: "dict[Group, tuple[Gate, ...]]" = field(default_factory=dict)  # size decides where a spread can reach
 
 
 @dataclass(slots=True, eq=False)
@@ -74,11 +74,10 @@ class Demands:
     def gates(self, group: Group, demand: Demand) -> tuple[Gate, ...]:
         if not demand.rules:
             return ()
-        reachable = demand.reach & group.holding
-        gates = demand.gates.get(reachable)
+        gates = demand.gates.get(group)
         if gates is None:
-            gates = tuple(self.topology.gate(rule, self._offers, reachable) for rule in demand.rules)
-            demand.gates[reachable] = gates
+            reachable = demand.reach & group.holding
+            gates = demand.gates[group] = tuple(self.topology.gate(r, self._offers, reachable) for r in demand.rules)
         return gates
 
     def _sorted_groups(self) -> list[tuple[Group, Mask]]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from dunnage.scheduling.demands import Demand, Group
 from dunnage.scheduling.masks import Mask, first
 from dunnage.scheduling.min_values import Floors
+from dunnage.scheduling.pinning import Pinning
 from dunnage.scheduling.problem import Problem
-from dunnage.scheduling.rules import Gate, Tally
+from dunnage.scheduling.rules import Gate
 from dunnage.scheduling.supply import Ledger
 from dunnage.schema.pods import HostPort, Pod
 from dunnage.schema.units import Resources
@@ -36,13 +37,6 @@ class Placement(NamedTuple):
     site: int
 
 
-class _Standing(NamedTuple):
-    """Where pods on one offer are counted, their host aside."""
-
-    pinned: Mask  # the offers that would have them counted in the same places
-    domains: list[tuple[Tally, str]]
-
-
 class Draft:
     def __init__(self, problem: Problem, *, shun_exotic: bool = False) -> None:
         self.problem, self.offers, self.topology = problem, problem.offers, problem.topology
@@ -56,11 +50,10 @@ class Draft:
         self.cramped = False  # a limit has turned back a node that a packer wanted
         self.widened: dict[Gate, Gate] = {}  # by the final check, to the domains that its nodes add
         self._plain = ~problem.offers.exotic if shun_exotic else -1
+        self.pinning = Pinning(problem.offers, self.pick)
         self._next_site = self.first_site
         self._refusing = 0  # hosts that the request's `destination` has turned down
         self._candidates: dict[Group, Mask] = {}  # hosts not yet found too full for it
-        self._standings: dict[tuple[Demand, int], _Standing] = {}
-        self._pinned: dict[tuple[str, str], int] = {}  # pods tied to each domain, to take turns among equal ones
 
     @property
     def cost(self) -> int:
@@ -122,31 +115,6 @@ class Draft:
                 offers &= gate.open_rows(self.offers)
         return offers, sites
 
-    def pin(self, demand: Demand, mask: Mask) -> Mask:
-        """Chooses, among these offers, one domain of every tally that counts the pod. Returns the offers in them."""
-        pinned = -1
-        for tally in demand.counted:
-            if not tally.per_host:
-                pinned &= self._domain_for(demand, tally, mask & pinned)
-        return pinned
-
-    def standing(self, demand: Demand, offer: int) -> _Standing:
-        if (demand, offer) not in self._standings:
-            wide = [tally for tally in demand.counted if not tally.per_host]
-            labels = self.offers.machine(offer).labels
-            within = [(t, labels[t.key]) for t in wide if self.offers.within(t.scope) >> offer & 1]
-            self._standings[demand, offer] = _Standing(self.pin(demand, 1 << offer), within)
-        return self._standings[demand, offer]
-
-    def record(self, demand: Demand, offer: int, site: int | None, pods: int = 1) -> None:
-        """Counts pods whose domains are those of this offer. Without a site, only beyond their host."""
-        for tally in demand.counted:
-            if tally.per_host and site is not None:
-                tally.add(site, pods)
-        for tally, domain in self.standing(demand, offer).domains:
-            tally.add(domain, pods)
-            self._pinned[tally.key, domain] = self._pinned.get((tally.key, domain), 0) + pods
-
     def floors_for(self, mask: Mask) -> tuple[Mask, Floors]:
         """Those of these offers that a new node may start from, and the `minValues` that it is then held to."""
         min_values = self.problem.min_values
@@ -172,33 +140,15 @@ class Draft:
             bin.offer = offer
 
     def put_in_bin(self, group: Group, demand: Demand, pods: Sequence[Pod], bin: Bin) -> None:
-        """The bin must be pinned for them already."""
+        """From then on, the bin keeps to the domains in which they are counted."""
         used, count = bin.used, len(pods)
         for resource, amount in group.requests.items():
             used[resource] = used.get(resource, 0) + amount * count
         bin.ports += group.shape.host_ports
         bin.pods += count
         if demand.counted:
-            self.record(demand, bin.offer, bin.site, count)
+            bin.allowed &= self.pinning.record(demand, bin.offer, count)
+            for tally in demand.counted:
+                if tally.per_host:
+                    tally.add(bin.site, count)
         self.placements.append(Placement(group, demand, pods, bin.site))
-
-    def _domain_for(self, demand: Demand, tally: Tally, mask: Mask) -> Mask:
-        scope = self.offers.within(tally.scope)
-        if not scope >> self.pick(mask) & 1:
-            return ~scope
-        found = [
-            (domain, rows & scope) for domain, rows in self.offers.domains(tally.key).items() if rows & scope & mask
-        ]
-        if len(found) == 1:
-            return found[0][1]
-        spreading = tally.kind == "spread" and any(rule.tally is tally for rule in demand.rules)
-
-        def rank(option: tuple[str, Mask]) -> tuple[int, ...]:
-            count, price = tally.counts.get(option[0], 0), int(self.offers.price[self.pick(option[1] & mask)])
-            turn = self._pinned.get((tally.key, option[0]), 0)
-            if tally.kind == "spread":
-                return (count, price, turn) if spreading else (price, count, turn)
-            # Pods that others must avoid stay together, which leaves those others the most domains.
-            return (-count, price, turn)
-
-        return min(found, key=rank)[1]

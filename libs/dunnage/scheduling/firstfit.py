@@ -120,7 +120,7 @@ class FirstFit:
         affordable = holding & draft.ledger.affordable(bin.offer)
         if not affordable:
             return None
-        pinned = draft.pin(demand, affordable)
+        pinned = draft.pinning.choose(demand, affordable)
         kept = self._problem.min_values.keeping(holding & pinned, bin.floors)
         if not kept & affordable:
             return None
@@ -132,7 +132,7 @@ class FirstFit:
         draft = self._draft
         affordable = draft.ledger.affordable()
         while offers & affordable:
-            pinned = draft.pin(demand, offers & affordable)
+            pinned = draft.pinning.choose(demand, offers & affordable)
             kept, floors = draft.floors_for(offers & pinned)
             if kept & affordable:
                 offer = draft.pick(kept & affordable)

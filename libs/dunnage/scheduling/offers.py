@@ -92,7 +92,8 @@ class Offers(Sites):
         self.daemons = [(daemon, self.within(Scope.of(daemon.template))) for daemon in charged_daemons(cluster)]
 
         self._offerings: dict[int, Offering] = {}
-        self._twins: dict[int, range] = {}
+        self._daemon_requests: dict[int, Resources] = {}
+        self._twins: dict[int, dict[str, int]] = {}
         self._room: dict[str, Integers] = {}
         self._capacity: dict[str, Integers] = {}
         self._room_ladders: dict[str, _Ladder] = {}
@@ -127,21 +128,22 @@ class Offers(Sites):
         rows = rows_of(mask)
         return sorted(rows[np.unique(self.column(key).codes[rows], return_index=True)[1]].tolist())
 
-    def twins(self, row: int) -> range:
-        """This row, and the later ones that differ from it only in zone."""
+    def twins(self, row: int) -> dict[str, int]:
+        """This row, and the later ones that differ from it only in zone, by zone."""
         if row not in self._twins:
             end = row + 1
             while end < self.size and self.kind[end] == self.kind[row] and self.price[end] == self.price[row]:
                 end += 1
-            self._twins[row] = range(row, end)
+            self._twins[row] = {self.offering(twin).zone: twin for twin in range(row, end)}
         return self._twins[row]
 
     def daemon_requests(self, row: int) -> Resources:
-        total: Resources = {}
-        for daemon, mask in self.daemons:
-            if mask >> row & 1:
-                add_resources(total, daemon.template.requests)
-        return total
+        if row not in self._daemon_requests:
+            total = self._daemon_requests[row] = {}
+            for daemon, mask in self.daemons:
+                if mask >> row & 1:
+                    add_resources(total, daemon.template.requests)
+        return self._daemon_requests[row]
 
     def room(self, resource: str) -> Integers:
         """Allocatable, less the DaemonSets that would run there."""

@@ -1,6 +1,5 @@
 """Finishes a draft: gives each node its offer, and takes out whatever fails the final check."""
 
-from collections import Counter
 
 from dunnage.scheduling.check import faults
 from dunnage.scheduling.draft import Bin, Draft, Placement
@@ -26,7 +25,7 @@ def beyond_spreads(draft: Draft) -> Mask:
     """Offers that would show a spread a new, empty domain which its pods cannot follow it into."""
     offers, mask = draft.offers, 0
     demands = dict.fromkeys(placement.demand for placement in draft.placements if placement.demand.rules)
-    for gate in (gate for demand in demands for gates in demand.gates.values() for gate in gates):
+    for gate in {gate for demand in demands for gates in demand.gates.values() for gate in gates}:
         tally = gate.tally
         if tally.kind == "spread" and gate.rule.required and not tally.per_host:
             others = sum(rows for domain, rows in offers.domains(tally.key).items() if domain not in gate.domains)
@@ -39,17 +38,16 @@ def _choose_offers(draft: Draft) -> None:
     if not draft.bins:
         return
     offers, problem, unwelcome = draft.offers, draft.problem, beyond_spreads(draft)
-    nodes_in = Counter(
-        {zone: (rows & problem.census.present).bit_count() for zone, rows in problem.hosts.domains(ZONE).items()}
-    )
+    nodes_in = dict.fromkeys(offers.domains(ZONE), 0)
+    nodes_in |= {
+        zone: (rows & problem.census.present).bit_count() for zone, rows in problem.hosts.domains(ZONE).items()
+    }
     for bin in draft.bins.values():
         mask = launchable(draft, bin) & draft.ledger.affordable(bin.offer) or 1 << bin.offer
-        mask = mask & ~unwelcome or mask
-        offer = min(
-            (row for row in offers.twins(draft.pick(mask)) if mask >> row & 1),
-            key=lambda row: nodes_in[offers.offering(row).zone],
-        )
-        nodes_in[offers.offering(offer).zone] += 1
+        mask = mask & ~unwelcome or mask if unwelcome else mask
+        twins = offers.twins(draft.pick(mask))
+        _, offer, zone = min([(nodes_in[zone], row, zone) for zone, row in twins.items() if mask >> row & 1])
+        nodes_in[zone] += 1
         draft.resize(bin, offer)
 
 

@@ -173,4 +173,5 @@ class Ledger:
         return mask
 
     def charge(self, row: int, nodes: int = 1) -> None:
-        self.limits = [limit._replace(left=limit.left - nodes * self.amount(limit, row)) for limit in self.limits]
+        for i, limit in enumerate(self.limits):
+            self.limits[i] = limit._replace(left=limit.left - nodes * self.amount(limit, row))

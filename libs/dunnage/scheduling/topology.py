@@ -41,7 +41,7 @@ class Topology:
         self._selecting: dict[_Identity, list[Tally]] = {}
         self._by_label: dict[tuple[str, str], list[_Identity]] = {}
         self._interned: dict[Hashable, Ties] = {}
-        self._host_domains: dict[Tally, list[str]] = {}
+        self._gates: dict[tuple[Rule, tuple[str, ...]], Gate] = {}
 
         own = [self._own_rules(s) if s.spreads or s.affinities or s.anti_affinities else None for s in shapes]
         if not self._tallies and not self._cluster.pods.repelling:
@@ -53,11 +53,15 @@ class Topology:
         self._count_shunning()
         self.ties = [self._ties(rules, self._selecting[who]) for rules, who in zip(own, identities, strict=True)]
 
+    @property
+    def tallies(self) -> Iterable[Tally]:
+        return self._tallies.values()
+
     def save(self) -> Counts:
-        return [dict(tally.counts) for tally in self._tallies.values()]
+        return [dict(tally.counts) for tally in self.tallies]
 
     def restore(self, saved: Counts) -> None:
-        for tally, counts in zip(self._tallies.values(), saved, strict=True):
+        for tally, counts in zip(self.tallies, saved, strict=True):
             tally.restore(counts)
 
     def note_daemons(self, daemons: Iterable[tuple[Shape, Mask]]) -> None:
@@ -69,15 +73,11 @@ class Topology:
     def gate(self, rule: Rule, offers: Sites | None = None, reachable: Mask = 0) -> Gate:
         """A spread's domains are those of the hosts in its scope, and those in which the pod could get a node."""
         tally = rule.tally
-        if tally.kind != "spread":
-            return Gate(rule)
-        hosts = self._hosts.within(tally.scope) & self._census.present
-        if tally.per_host:
-            return Gate(rule, sites=0 if reachable else hosts)
-        if tally not in self._host_domains:
-            self._host_domains[tally] = [d for d, rows in self._hosts.domains(tally.key).items() if rows & hosts]
-        buyable = [d for d, rows in offers.domains(tally.key).items() if rows & reachable] if offers else []
-        return Gate(rule, tuple(dict.fromkeys(self._host_domains[tally] + buyable)))
+        buyable: tuple[str, ...] = ()
+        if tally.kind == "spread" and reachable and offers:
+            domains = {"": reachable} if tally.per_host else offers.domains(tally.key)
+            buyable = tuple([domain for domain, rows in domains.items() if rows & reachable])
+        return self._gates.get((rule, buyable)) or self._gates.setdefault((rule, buyable), self._gate(rule, buyable))
 
     def open_hosts(self, gates: Iterable[Gate]) -> Mask:
         mask = self._hosts.everything
@@ -91,6 +91,16 @@ class Topology:
                 tally.add(row, pods)
             elif self._hosts.within(tally.scope) >> row & 1:
                 tally.add(self._hosts.seats[row].labels[tally.key], pods)
+
+    def _gate(self, rule: Rule, buyable: tuple[str, ...]) -> Gate:
+        tally = rule.tally
+        if tally.kind != "spread" or (tally.per_host and buyable):
+            return Gate(rule)
+        hosts = self._census.present and self._census.present & self._hosts.within(tally.scope)
+        if tally.per_host:
+            return Gate(rule, sites=hosts)
+        occupied = [domain for domain, rows in self._hosts.domains(tally.key).items() if rows & hosts]
+        return Gate(rule, tuple(dict.fromkeys([*occupied, *buyable])))
 
     def _own_rules(self, shape: Shape) -> list[tuple[Tally, Spread | PodTerm]]:
         spec = (shape.namespace, shape.spreads, shape.affinities, shape.anti_affinities, Scope.of(shape))

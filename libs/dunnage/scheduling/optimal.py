@@ -1,8 +1,10 @@
 """The optimal packer: the cheapest new nodes for some items. `fleet/solve.py` has its stages."""
 
 from collections.abc import Sequence
-from itertools import chain, groupby, repeat
+from itertools import chain
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from dunnage.scheduling.fleet.bins import Problem, Rules
 from dunnage.scheduling.fleet.shelf import Costs, Shelf
@@ -17,11 +19,15 @@ _costs: WeakKeyDictionary[Offers, Costs] = WeakKeyDictionary()
 
 def pack(offers: Offers, items: Sequence[Item]) -> list[Packed]:
     """Houses every pod, each node on the offer of least cost that takes its pods."""
-    pods = list(chain.from_iterable(repeat(index, item.count) for index, item in enumerate(items)))
-    return [
-        Packed(node.offer, [(index, len(list(same))) for index, same in groupby(sorted(node.pods))])
-        for node in solve(_problem(offers, items), pods)
-    ]
+    pods = np.arange(len(items)).repeat([item.count for item in items])
+    return [Packed(node.offer, _counted(node.pods)) for node in solve(_problem(offers, items), pods)]
+
+
+def _counted(pods: list[int]) -> list[tuple[int, int]]:
+    counts: dict[int, int] = {}  # a Counter costs several times as much, for each of thousands of nodes
+    for pod in pods:
+        counts[pod] = counts.get(pod, 0) + 1
+    return list(counts.items())
 
 
 def _problem(offers: Offers, items: Sequence[Item]) -> Problem:

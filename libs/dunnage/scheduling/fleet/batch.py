@@ -1,5 +1,6 @@
 """Pods as arrays, gathered into a bounded number of classes, with the offers that matter to them."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from dunnage.scheduling.fleet.bins import Problem
 from dunnage.scheduling.fleet.shelf import Flags, Floats
 from dunnage.scheduling.masks import Integers, to_flags
 
-_MOST_CLASSES = 300
+_MOST_CLASSES = 150
 # Steps to each doubling of a request, from as good as exact to as coarse as is of any use.
-_FINENESS = (1024, 8, 4, 3, 2, 1)
+_FINENESS = (16, 8, 4, 2, 1)
 
 
 class ItemTable(NamedTuple):
@@ -26,7 +27,8 @@ class ItemTable(NamedTuple):
     def of(cls, problem: Problem) -> "ItemTable":
         rules = np.array(problem.rules_of)
         most, crowd = np.array([each.crowd for each in problem.rules])[rules].T
-        return cls(np.array(problem.need_of, np.float64), np.array(problem.mask_of), rules, most, crowd)
+        need = np.fromiter(chain.from_iterable(problem.need_of), np.float64).reshape(len(rules), -1)
+        return cls(need, np.array(problem.mask_of), rules, most, crowd)
 
 
 class Batch:
@@ -53,28 +55,29 @@ class Batch:
         class_of[present] = _classify(items, present)
         self.pods: Integers = pods[np.argsort(class_of[pods], kind="stable")]
         self.count: Integers = np.bincount(class_of[pods])
-        self.start: Integers = self.count.cumsum() - self.count
+        starts = self.count.cumsum() - self.count
+        self.spans = list(map(slice, starts.tolist(), self.count.cumsum().tolist()))  # of each class in `pods`
         needs = items.need[self.pods]
-        self.need: Floats = np.maximum.reduceat(needs, self.start)  # so that room for a class is room for its pods
-        self.load: Floats = np.add.reduceat(needs, self.start)
+        self.need: Floats = np.maximum.reduceat(needs, starts)  # so that room for a class is room for its pods
+        self.load: Floats = np.add.reduceat(needs, starts)
         self.size: Floats = (self.need * unit_cost).sum(1)
-        self.mask: Integers = np.searchsorted(masks, items.mask[self.pods[self.start]])
-        self.crowded: Flags = items.crowd[self.pods[self.start]] >= 0
-        most = np.minimum(np.maximum.reduceat(items.most[self.pods], self.start), self.count)
+        self.mask: Integers = np.searchsorted(masks, items.mask[self.pods[starts]])
+        self.crowded: Flags = items.crowd[self.pods[starts]] >= 0
+        most = np.minimum(np.maximum.reduceat(items.most[self.pods], starts), self.count)
         # How many of a class an empty node takes.
         self.copies: Floats = np.minimum(np.floor(times(self.room, self.need)).T, most[:, None])
         self.copies *= self.accepted[self.mask]
 
-    def members(self, index: int) -> Integers:
-        return self.pods[self.start[index] : self.start[index] + self.count[index]]
-
 
 def _classify(items: ItemTable, present: Integers) -> Integers:
     """Pods of one class have one mask, and requests as close as the bound on classes allows."""
-    need = items.need[present]
-    alike = number(items.mask[present], items.crowd[present] >= 0)
+    classes = np.arange(len(present))
     for fineness in _FINENESS:
-        classes = number(alike, *log_steps(need, fineness).T)
+        # Each step is made of whole steps of the last, so one item can stand for its class.
+        sample = np.zeros(classes.max() + 1, np.int64)
+        sample[classes] = present
+        steps = log_steps(items.need[sample], fineness)
+        classes = number(items.mask[sample], items.crowd[sample] >= 0, *steps.T)[classes]
         if classes.max() < _MOST_CLASSES:
             break
     return classes

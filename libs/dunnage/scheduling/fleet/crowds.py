@@ -7,8 +7,8 @@ import numpy as np
 from dunnage.scheduling.fleet.batch import Batch
 from dunnage.scheduling.fleet.shelf import Floats
 
-_MOST_CROWDS = 8  # the neediest; nodes enough for them are enough for the others
-_MOST_RESOURCES = 16
+_MOST_CROWDS = 4  # the neediest; nodes enough for them are enough for the others
+_MOST_RESOURCES = 8
 # A node counts in full only if it has this share of the average size. Left alone, the program would meet a crowd with
 # tiny nodes, as if all their room could be used.
 _EVEN = 0.6

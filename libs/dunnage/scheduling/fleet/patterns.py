@@ -15,7 +15,7 @@ from dunnage.scheduling.masks import Integers
 MOST_CLASSES = 300  # the work grows with their square
 _ROUNDS = 6
 _SEEDS = 6  # for each class, the offers that are tried full of it and topped up
-_STEPS = 5  # in filling a node, each adding pods of one class
+_STEPS = 4  # in filling a node, each adding pods of one class
 _ROUND_UP_FROM = 0.7
 
 
@@ -28,12 +28,12 @@ def pack_patterns(batch: Batch) -> tuple[list[Bin], Integers]:
     unit = cost.mean()
     program = Program(batch.count * batch.copies.any(1).astype(np.float64))
     program.add(cost / unit, classes, patterns)
-    solution = program.solve()
+    solution, filler = program.solve(), _Filler(batch, seeds)
     for turn in range(_ROUNDS):
         if solution is None:
             break
         values = solution.duals * unit
-        filled, cost = _fill(batch, seeds, values, 1.0 if turn % 2 else 0.3)
+        filled, cost = filler.fill(values, 1.0 if turn % 2 else 0.3)
         worth = (filled * values).sum(1) / cost
         best = np.argsort(-worth, kind="stable")
         best = best[(worth[best] > 1.001) & (np.diff(worth[best], prepend=0) != 0)][: 3 * len(classes)]
@@ -44,35 +44,46 @@ def pack_patterns(batch: Batch) -> tuple[list[Bin], Integers]:
     return _buy(batch, patterns, solution.values) if solution else ([], batch.pods)
 
 
-def _fill(batch: Batch, seeds: Integers, values: Floats, leaning: float) -> tuple[Floats, Floats]:
-    """Fills, all at once, each class's seeds and an empty node of every offer. Gives the patterns and their cost.
+class _Filler:
+    """Fills many nodes at once: an empty one of every offer, and each class's seeds, which start full of that class."""
 
-    Each step takes the class that would bring the most value. `leaning` tilts that towards the valuable pods.
-    """
-    offers = np.concatenate([seeds.ravel(), np.arange(len(batch.cost))])
-    allowed, filled = batch.copies.T[offers], np.zeros((len(offers), len(values)))
-    free, nodes = batch.room[offers], np.arange(len(offers))
-    seeded, seed_class = nodes[: seeds.size], np.repeat(np.arange(len(values)), seeds.shape[1])
-    filled[seeded, seed_class] = allowed[seeded, seed_class]
-    free[seeded] -= allowed[seeded, seed_class, None] * batch.need[seed_class]
-    for step in range(_STEPS):
-        fit = np.minimum(times(free[nodes], batch.need), allowed[nodes] - filled[nodes])
-        score = np.where(fit >= 1, values * (fit + leaning), 0)
-        growing = np.flatnonzero(score.max(1) > 0)
-        nodes, chosen = nodes[growing], score.argmax(1)[growing]
-        copies = np.floor(fit[growing, chosen])
-        if step < _STEPS // 2:  # leaves room for a class that complements it
-            copies = np.ceil(copies / 2)
-        filled[nodes, chosen] += copies
-        free[nodes] -= copies[:, None] * batch.need[chosen]
-    kind = number(*batch.accepted)
-    holds = (times(batch.room, batch.room[offers] - free) >= 1).T & (kind == kind[offers, None])
-    return filled, np.where(holds, batch.cost, np.inf).min(1)
+    def __init__(self, batch: Batch, seeds: Integers) -> None:
+        self._batch = batch
+        offers = np.concatenate([seeds.ravel(), np.arange(len(batch.cost))])
+        allowed, filled = batch.copies.T[offers], np.zeros((len(offers), len(seeds)))
+        seeded, seed_class = np.arange(seeds.size), np.repeat(np.arange(len(seeds)), seeds.shape[1])
+        filled[seeded, seed_class] = allowed[seeded, seed_class]
+        free = batch.room[offers]
+        free[seeded] -= allowed[seeded, seed_class, None] * batch.need[seed_class]
+        fit = np.minimum(times(free, batch.need), allowed - filled)
+        roomy = fit.max(1) >= 1  # the others are no better than the pattern that their class began with
+        offers, kind = offers[roomy], number(*batch.accepted)
+        self._room, self._allowed = batch.room[offers], allowed[roomy]
+        self._start = filled[roomy], free[roomy], fit[roomy]
+        self._cost = np.where(kind == kind[offers, None], batch.cost, np.inf)  # by node and offer that it may become
+
+    def fill(self, values: Floats, leaning: float) -> tuple[Floats, Floats]:
+        """Patterns and their cost. Each step adds the class worth the most; `leaning` favours the valuable pods."""
+        need = self._batch.need
+        filled, free, fit = (each.copy() for each in self._start)
+        nodes = np.arange(len(filled))
+        for step in range(_STEPS):
+            if step:
+                fit = np.minimum(times(free[nodes], need), self._allowed[nodes] - filled[nodes])
+            chosen = ((fit >= 1) * (fit + leaning) * values).argmax(1)
+            copies = np.floor(fit[np.arange(len(nodes)), chosen])
+            nodes, chosen, copies = nodes[copies > 0], chosen[copies > 0], copies[copies > 0]
+            if step < _STEPS // 2:  # leaves room for a class that complements it
+                copies = np.ceil(copies / 2)
+            filled[nodes, chosen] += copies
+            free[nodes] -= copies[:, None] * need[chosen]
+        holds = times(self._batch.room, self._room - free).T >= 1
+        return filled, np.where(holds, self._cost, np.inf).min(1)
 
 
 def _buy(batch: Batch, patterns: Floats, counts: Floats) -> tuple[list[Bin], Integers]:
     """Fills the patterns with pods while they last, the most used pattern first."""
-    waiting = [batch.members(index).tolist() for index in range(len(batch.count))]
+    waiting = [batch.pods[span].tolist() for span in batch.spans]
     bins: list[Bin] = []
     refused: list[int] = []
     whole = np.floor(counts + 1 - _ROUND_UP_FROM).astype(np.int64)

@@ -23,59 +23,72 @@ _CROWD_URGENCY = 10  # a crowd's pods go as early as others this many times thei
 
 def place(batch: Batch, fleet: Fleet) -> tuple[list[Bin], Integers]:
     """The nodes that got pods, and the pods that found none."""
-    choice = ((batch.copies > 0) * np.bincount(fleet.nodes, minlength=len(batch.cost)) * batch.cost).sum(1)
+    bought, offer_of = np.unique(fleet.nodes, return_inverse=True)
+    copies = batch.copies[:, bought]
+    choice = ((copies > 0) * np.bincount(offer_of) * batch.cost[bought]).sum(1)
     urgency = batch.size * np.where(batch.crowded, _CROWD_URGENCY, 1) / np.sqrt(np.maximum(choice, 1))
-    placement = _Placement(batch, fleet)
+    rent = (batch.need[:, None] * fleet.rents[bought]).sum(2)
+    least = np.where(copies > 0, rent, np.inf).min(1, keepdims=True)
+    penalty = _RENT * np.minimum(1, rent / np.maximum(least, 1e-30) - 1)
+
+    placement = _Placement(batch, fleet.nodes)
     node_of = np.full(len(batch.pods), -1)
     for index in np.argsort(-urgency, kind="stable").tolist():
-        nodes = placement.put(index)
-        node_of[batch.start[index] : batch.start[index] + len(nodes)] = nodes
-    pods = batch.pods[np.argsort(node_of, kind="stable")]
-    ends, listed = np.bincount(node_of + 1).cumsum().tolist(), pods.tolist()
-    return [batch.problem.bin_of(listed[a:b]) for a, b in pairwise(ends) if a < b], pods[: ends[0]]
+        placement.put(index, copies[index].take(offer_of), penalty[index].take(offer_of), node_of[batch.spans[index]])
+    return _bins(batch, node_of), batch.pods[node_of < 0]
+
+
+def _bins(batch: Batch, node_of: Integers) -> list[Bin]:
+    ends = np.bincount(node_of + 1).cumsum().tolist()
+    pods = batch.pods[np.argsort(node_of, kind="stable")].tolist()
+    return [batch.problem.bin_of(pods[start:end]) for start, end in pairwise(ends) if start < end]
 
 
 class _Placement:
-    def __init__(self, batch: Batch, fleet: Fleet) -> None:
-        self._batch, self._nodes = batch, fleet.nodes
-        self._free: Floats = batch.room[fleet.nodes].T.copy()  # by resource and node
-        self._tallies = [Tally() for _ in fleet.nodes]
+    def __init__(self, batch: Batch, nodes: Integers) -> None:
+        self._batch = batch
+        # By resource and node. The half changes no count of what fits, and lets a need of nothing fit where none is.
+        self._free: Floats = np.ascontiguousarray(batch.room[nodes].T + 0.5)
+        self._cells = np.arange(len(batch.demand)) * len(nodes)
+        self._divisors = np.maximum(batch.need, 1e-9)[:, :, None]
+        self._pod_need = batch.items.need[batch.pods]
+        self._pod_rules = batch.items.rules[batch.pods].tolist()
+        self._tallies = [Tally() for _ in range(len(nodes))]
+        self._numbers = np.arange(len(nodes))
         # CPU and memory are made comparable as shares of the whole fleet's.
-        total = np.maximum(self._free[:2].sum(1), 1)
-        self._per_room = 1 / np.maximum(self._free[0] / total[0] + self._free[1] / total[1], 1e-30)
+        total = self._free[:2].sum(1)
+        self._per_room = 1 / (self._free[0] / total[0] + self._free[1] / total[1])
         share = batch.need[:, :2] / total
-        # By class: the score of a unit of free CPU, and of memory.
-        self._pull = (share + _BALANCE * (share - share[:, ::-1])) / total / (share.sum(1, keepdims=True) + 1e-30)
-        rent = (batch.need[:, None] * fleet.rents).sum(2)
-        usable = (batch.copies > 0) & (np.bincount(fleet.nodes, minlength=len(batch.cost)) > 0)
-        least = np.where(usable, rent, np.inf).min(1, keepdims=True)
-        self._penalty = _RENT * np.minimum(1, rent / np.maximum(least, 1e-30) - 1)
+        pull = (share + _BALANCE * (share - share[:, ::-1])) / total / (share.sum(1, keepdims=True) + 1e-30)
+        # By class: the score of a unit of free CPU, of a unit of free memory, and of what one pod takes.
+        self._pulls = np.column_stack([pull, (pull * batch.need[:, :2]).sum(1)]).tolist()
 
-    def put(self, index: int) -> Integers:
-        """The node of each of the class's pods. One that has none gets -1, or is past the end."""
-        pods, items = self._batch.members(index), self._batch.items
-        slots, rules = self._slots(index), items.rules[pods]
-        nodes = self._match(rules.tolist(), slots.tolist()) if rules.any() else slots[: len(pods)]
-        placed = np.flatnonzero(nodes >= 0)
-        np.subtract.at(self._free.T, nodes[placed], items.need[pods[placed]])
-        return nodes
+    def put(self, index: int, most: Floats, penalty: Floats, node_of: Integers) -> None:
+        """Fills in `node_of` for the class's pods. `most` and `penalty` are by node."""
+        span = self._batch.spans[index]
+        slots, rank = self._slots(index, most, penalty)
+        rules, need = self._pod_rules[span], self._pod_need[span]
+        if any(rules):
+            node_of[:] = self._match(rules, slots[rank.argsort(kind="stable")].tolist())
+            nodes, need = node_of[node_of >= 0], need[node_of >= 0]
+        else:
+            if len(slots) > len(need):  # not `argpartition`, which breaks ties as the processor pleases
+                slots = slots[rank <= np.partition(rank, len(need) - 1)[len(need) - 1]]
+            nodes = slots[: len(need)]
+            node_of[: len(nodes)] = nodes
+        np.subtract.at(self._free.ravel(), (nodes[:, None] + self._cells).ravel(), need[: len(nodes)].ravel())
 
-    def _slots(self, index: int) -> Integers:
-        """Each node as many times as the class fits it, best first."""
-        need, (cpu_pull, memory_pull) = self._batch.need[index].tolist(), self._pull[index].tolist()
-        copies = self._batch.copies[index][self._nodes]
-        for free, amount in zip(self._free, need, strict=True):
-            if amount:
-                np.minimum(copies, free / amount, out=copies)
-        whole = copies.astype(np.int64)
-        nodes = np.repeat(np.arange(len(whole)), whole)
-        nth = np.arange(len(nodes)) - (whole.cumsum() - whole)[nodes]
+    def _slots(self, index: int, most: Floats, penalty: Floats) -> tuple[Integers, Floats]:
+        """Each node as many times as the class fits it, and a rank for each: the lower, the better."""
+        free, (cpu, memory, pod) = self._free, self._pulls[index]
+        copies = np.minimum(np.minimum.reduce(free / self._divisors[index]), most).astype(np.int64)
+        slots = self._numbers.repeat(copies)
         # Each pod is scored half way in, and leaves less for the next.
-        free_score = (cpu_pull * self._free[0] + memory_pull * self._free[1])[nodes]
-        score = (free_score - (nth + 0.5) * (cpu_pull * need[0] + memory_pull * need[1])) * self._per_room[nodes]
-        return nodes[np.argsort(self._penalty[index][self._nodes[nodes]] - score, kind="stable")]
+        taken = np.arange(0.5, len(slots)) - (copies.cumsum() - copies).repeat(copies)
+        rank = penalty - (cpu * free[0] + memory * free[1]) * self._per_room
+        return slots, rank.repeat(copies) + taken * (pod * self._per_room).repeat(copies)
 
-    def _match(self, pods: list[int], slots: list[int]) -> Integers:
+    def _match(self, pods: list[int], slots: list[int]) -> list[int]:
         """Gives each pod, named by its rules, the best slot that is left on a node whose counters admit it."""
         nodes, tallies = [], self._tallies
         tried: dict[int, int] = {}  # counters only fill, so a node that has refused some rules always will
@@ -93,4 +106,4 @@ class _Placement:
             while first_open < len(slots) and slots[first_open] < 0:
                 first_open += 1
             nodes.append(node)
-        return np.array(nodes)
+        return nodes

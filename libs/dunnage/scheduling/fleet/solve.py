@@ -20,17 +20,18 @@ from dunnage.scheduling.masks import Integers, Mask
 
 _HANDFUL = 10
 _ROUNDS = 6
+_CRUMBS = 0.01  # a share of the requests that is not worth another round
 _FEW = 3
 _LITTLE_VARIETY = 150  # pods on a node, times classes
 _REPAIRED = 20  # nodes; the work grows with their square
 _MOST_MASKS = 32  # in one part; so does the size of its program
 
 
-def solve(problem: Problem, pods: list[int]) -> list[Bin]:
+def solve(problem: Problem, pods: Integers) -> list[Bin]:
     if len(pods) <= _HANDFUL:
-        return drain(problem, _merged(problem, pods))
+        return drain(problem, merge(problem, [problem.bin_of([pod]) for pod in pods.tolist()]))
     items = ItemTable.of(problem)
-    return [node for part in _parts(problem, items, np.array(pods)) for node in _pack(problem, items, part)]
+    return [node for part in _parts(problem, items, pods) for node in _pack(problem, items, part)]
 
 
 def _parts(problem: Problem, items: ItemTable, pods: Integers) -> list[Integers]:
@@ -52,20 +53,18 @@ def _parts(problem: Problem, items: ItemTable, pods: Integers) -> list[Integers]
 
 def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
     bins: list[Bin] = []
+    crumbs = _CRUMBS * items.need[pods, :2].sum(0)
     for _ in range(_ROUNDS):
-        if len(pods) <= _HANDFUL:
+        if len(pods) <= _HANDFUL or (items.need[pods, :2].sum(0) < crumbs).all():
             break
         batch = Batch(problem, items, pods)
-        if (fleet := choose_fleet(batch)) is None:
+        if (fleet := choose_fleet(batch)) is None or not len(fleet.nodes):
             break
         packed, pods = pack_patterns(batch) if _lumpy(batch, fleet) else place(batch, fleet)
         if not packed:
             break
         bins += packed
-    left = pods[np.argsort(items.mask[pods], kind="stable")].tolist()
-    for start in range(0, len(left), _HANDFUL):
-        bins += _merged(problem, left[start : start + _HANDFUL])
-    bins = _fullest_first(problem, bins)
+    bins = _fullest_first(problem, bins + _swept_up(problem, pods.tolist()))
     return bins[:-_REPAIRED] + drain(problem, merge(problem, bins[-_REPAIRED:]))
 
 
@@ -77,8 +76,19 @@ def _lumpy(batch: Batch, fleet: Fleet) -> bool:
     return len(batch.pods) / nodes < max(_FEW, _LITTLE_VARIETY / classes)
 
 
-def _merged(problem: Problem, pods: list[int]) -> list[Bin]:
-    return merge(problem, [problem.bin_of([pod]) for pod in pods])
+def _swept_up(problem: Problem, pods: list[int]) -> list[Bin]:
+    """Each pod joins one of the last few nodes if that is no dearer than its own, or else starts one."""
+    cost = problem.shelf.cost
+    bins: list[Bin] = []
+    for pod in sorted(pods, key=problem.mask_of.__getitem__):
+        node = problem.bin_of([pod])
+        for at in reversed(range(max(0, len(bins) - _HANDFUL), len(bins))):
+            if both := problem.joined(bins[at], node, cost[bins[at].offer] + cost[node.offer]):
+                bins[at] = both
+                break
+        else:
+            bins.append(node)
+    return bins
 
 
 def _fullest_first(problem: Problem, bins: list[Bin]) -> list[Bin]:

@@ -33,7 +33,7 @@ from dunnage.schema.units import add_resources, fits
 _RETRY_AFTER = timedelta(seconds=30), timedelta(minutes=10)
 _URGENT_RETRY_AFTER = timedelta(seconds=1)
 # Only a launch can tell whether a shortage is over.
-PROBE_EVERY = timedelta(minutes=5)
+PROBE_EVERY, _RAREST_PROBE = timedelta(minutes=5), timedelta(minutes=15)
 _FAILURES_KEPT = 16
 
 
@@ -154,26 +154,31 @@ def _undo(cluster: Cluster, move: Move, cancelled: events.DisruptionCancelled, n
     for host, claim in remaining(cluster, move):
         claim.move = ""
         if cancelled.cause != "Overtaken":
-            claim.retry = _retry(claim.retry, move, cancelled, now)
+            claim.retry = _retry(cluster, claim.retry, move, cancelled, now)
         for pod in movable(host):
             cluster.fleet.release(pod.key)
         cluster.fleet.refresh(host)
 
 
-def _retry(last: Retry | None, move: Move, cancelled: events.DisruptionCancelled, now: datetime) -> Retry:
+def _retry(
+    cluster: Cluster, last: Retry | None, move: Move, cancelled: events.DisruptionCancelled, now: datetime
+) -> Retry:
     decision = move.decision
     if last is None or last.reason != decision.reason or move.decided > last.until + _RETRY_AFTER[1]:
         last = Retry(decision.reason, cancelled.cause, move.decided, now, times=0)
+    lost = [each for each in decision.replacements if each.claim == cancelled.detail]
     if cancelled.cause == "TimedOut":
         wait = _RETRY_AFTER[1]  # by then a replacement that never joins has set its pool back
     elif decision.drain_by is not None:
         wait = _URGENT_RETRY_AFTER
     elif decision.reason == "StandIn":
-        wait = PROBE_EVERY
+        # While the best offering is still left out, the pods would go home to a worse one, and then move again.
+        short = (cluster.shortages.blocking(each.instance_type, each.zone, each.capacity_type, now) for each in lost)
+        wait = min(max([PROBE_EVERY, *(shortage.until - now for shortage in short if shortage)]), _RAREST_PROBE)
     else:
         wait = min(_RETRY_AFTER[0] * 2 ** min(last.times, 10), _RETRY_AFTER[1])
-    failed = last.failed + [each for each in decision.replacements if each.claim == cancelled.detail]
-    return Retry(decision.reason, cancelled.cause, last.since, now + wait, last.times + 1, failed[-_FAILURES_KEPT:])
+    failed = (last.failed + lost)[-_FAILURES_KEPT:]
+    return Retry(decision.reason, cancelled.cause, last.since, now + wait, last.times + 1, failed)
 
 
 def _end(cluster: Cluster, move: Move) -> None:

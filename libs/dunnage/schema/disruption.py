@@ -35,6 +35,7 @@ class Replacement(Record, frozen=True):
     claim: str
     node_pool: str
     instance_type: str
+    zone: str
     capacity_type: str
     price: int
 

@@ -14,6 +14,7 @@ from dunnage.scheduling.request import Plan
 from dunnage.schema.disruption import DisruptionDecided, Reason, Replacement
 from dunnage.schema.events import Payload
 from dunnage.schema.machines import Choice
+from dunnage.schema.provisioning import ClaimCreated
 
 
 @dataclass(slots=True)
@@ -49,13 +50,17 @@ class Proposal:
             self.reason,
             self.detail,
             self.price,
-            tuple(
-                Replacement(c.claim, c.node_pool, c.machine.instance_type, c.machine.capacity_type, c.machine.price)
-                for c in claims
-            ),
+            tuple(map(_replacement, claims)),
             {name: tuple(keys) for name, keys in sorted(placed.items()) if keys},
             len(moving),
             self.drain_by,
             self.abrupt,
         )
         return [decision, *claims]
+
+
+def _replacement(claim: ClaimCreated) -> Replacement:
+    bought = claim.machine
+    return Replacement(
+        claim.claim, claim.node_pool, bought.instance_type, bought.zone, bought.capacity_type, bought.price
+    )

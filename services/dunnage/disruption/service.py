@@ -145,6 +145,8 @@ class Disruption(Service[DisruptionState]):
 
     def _search_due(self, now: datetime) -> datetime | None:
         last = self._searched
+        if not self.cluster.catalog.types:
+            return None  # no node has its price yet, and none could be replaced
         if last is None:
             return now
         if last.revision != self.cluster.revision:

@@ -5,11 +5,18 @@ UV := .tools/uv/bin/uv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 export SHARED
 
-.PHONY: soak demo test lint test-chaos test-cluster test-install conformance bench nats nats-replicated
+.PHONY: demo stack schema soak test lint test-chaos test-cluster test-install conformance bench nats nats-replicated
 
 demo: .venv/.synced  ## a burst, a capacity failure and the fallback, live in the terminal
 	-@scripts/get-nats
 	@.venv/bin/dunnage demo
+
+stack: .venv/.synced nats-replicated  ## docker-compose.yml as local processes, without Grafana
+	@scripts/get-deploy-tools prometheus
+	@.venv/bin/python deploy/stack.py
+
+schema: .venv/.synced  ## writes the events' JSON Schema
+	.venv/bin/python scripts/event_schema.py > docs/events.schema.json
 
 test: lint nats  ## linters and every quick test
 	.venv/bin/pytest -q -n auto --maxprocesses 4 -m "not cluster and not chaos and not install"
@@ -29,6 +36,7 @@ soak: .venv/.synced  ## the services under seeded faults, in virtual time; a fai
 
 test-cluster: .venv/.synced nats-replicated  ## against a real Kubernetes control plane and a mock of EC2
 	scripts/get-control-plane
+	scripts/get-deploy-tools prometheus promtool helm docker-compose
 	.venv/bin/pytest -q -m cluster
 
 test-install: .venv/.synced  ## the wheel and the git URL, installed outside the checkout

@@ -90,7 +90,7 @@ def nats_cluster(folder, executable=None):
         yield [stack.enter_context(server) for server in servers]
 
 
-def _docker_answers():
+def docker_answers():
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         return subprocess.run(["docker", "info"], capture_output=True, timeout=10).returncode == 0
     return False
@@ -99,7 +99,7 @@ def _docker_answers():
 @pytest.fixture(scope="session")
 def nats_url(tmp_path_factory):
     """One server for all tests. Each keeps to a log of its own with `cluster_name`."""
-    if _docker_answers():
+    if docker_answers():
         from testcontainers.community.nats import NatsContainer
 
         container = NatsContainer(IMAGE, jetstream=True)

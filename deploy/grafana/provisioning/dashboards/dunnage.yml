@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: dunnage
+    type: file
+    options: {path: /etc/dunnage/dashboards}

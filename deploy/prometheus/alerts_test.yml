@@ -1,0 +1,89 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a pod that waits
+    interval: 1m
+    input_series:
+      - {series: dunnage_oldest_pending_seconds, values: 0+60x20}
+    promql_expr_test:
+      - {expr: &firing 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: []}
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="DunnagePodsPendingTooLong",alertstate="firing",severity="warning"}', value: 1}
+
+  - name: failures alert only where nothing launches, or nothing joins
+    interval: 1m
+    input_series:
+      - {series: 'dunnage_launch_failures_total{nodepool="dead",code="Unsupported"}', values: 0+1x20}
+      - {series: 'dunnage_launches_total{nodepool="dead"}', values: 7+0x20}
+      - {series: 'dunnage_launch_failures_total{nodepool="flaky",code="Unsupported"}', values: 0+1x20}
+      - {series: 'dunnage_launches_total{nodepool="flaky"}', values: 0+1x20}
+      - {series: 'dunnage_nodepool_backing_off{nodepool="flaky"}', values: 0+0x20}
+      - {series: 'dunnage_nodepool_backing_off{nodepool="unjoined"}', values: 1+0x20}
+    promql_expr_test:
+      - expr: count by (alertname, nodepool) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DunnageLaunchesFailing",nodepool="dead"}', value: 1}
+          - {labels: '{alertname="DunnageLaunchesFailing",nodepool="unjoined"}', value: 1}
+
+  - name: a leader that lags alerts, and a standby that catches up does not
+    interval: 1m
+    input_series:
+      - {series: 'dunnage_leader{service="scheduler",instance="a"}', values: 1+0x10}
+      - {series: 'dunnage_log_lag_messages{service="scheduler",instance="a"}', values: 500+0x10}
+      - {series: 'dunnage_leader{service="hpa",instance="b"}', values: 1+0x10}
+      - {series: 'dunnage_leader{service="hpa",instance="c"}', values: 0+0x10}
+      - {series: 'dunnage_log_lag_messages{service="hpa",instance="c"}', values: 500+0x10}
+    promql_expr_test:
+      - expr: &services count by (alertname, service) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="DunnageServiceLagging",service="scheduler"}', value: 1}
+
+  - name: no leader, whether its processes stand by or are gone, but not a hand-over
+    interval: 1m
+    input_series:
+      - {series: 'dunnage_leader{service="batcher"}', values: 1 1 0+0x10}
+      - {series: 'dunnage_leader{service="launcher"}', values: 1 1 stale}
+      - {series: 'dunnage_leader{service="hpa",instance="a"}', values: 1 1 stale}
+      - {series: 'dunnage_leader{service="hpa",instance="b"}', values: 0 0 0 1+0x10}
+    promql_expr_test:
+      - expr: *services
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="DunnageServiceWithoutLeader",service="batcher"}', value: 1}
+          - {labels: '{alertname="DunnageServiceWithoutLeader",service="launcher"}', value: 1}
+
+  - name: a view that stays out of date
+    interval: 1m
+    input_series:
+      - {series: dunnage_view_fresh, values: 1 0 1 0+0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m, exp_samples: []}
+      - expr: *services
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="DunnageViewOutOfDate"}', value: 1}
+
+  - name: drift held for a day alerts, and consolidation held for a week does not
+    interval: 1m
+    input_series:
+      - {series: 'dunnage_disruption_blocked_seconds{method="Consolidation"}', values: 604800+60x30}
+      - {series: 'dunnage_disruption_blocked_seconds{method="Drifted"}', values: 85800+60x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: *services
+        eval_time: 16m
+        exp_samples: &blocked
+          - {labels: '{alertname="DunnageDisruptionBlocked"}', value: 1}
+
+  - name: a drain that does not end
+    interval: 1m
+    input_series:
+      - {series: dunnage_oldest_move_seconds, values: 3600+60x10}
+    promql_expr_test:
+      - {expr: *services, eval_time: 6m, exp_samples: *blocked}

@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 
+from msgspec.structs import replace
+
 from dunnage.assembly.settings import Given
 from dunnage.catalog.load import load_catalog
 from dunnage.cluster.offline import build, fold_all
@@ -30,6 +32,7 @@ from dunnage.schema.workloads import DaemonSet, Deployment
 NOW = datetime(2026, 1, 5, tzinfo=UTC)
 NODES, PODS_PER_NODE, NEW_PODS = 5000, 30, 100
 PASSES = 9
+TOO_LARGE = {"ephemeral-storage": 2**30}  # for the running nodes, which are given none
 SEEDS = (21, 22, 23)
 
 
@@ -61,7 +64,17 @@ def large_cluster(shared, catalog):
         machine, name = offers.machine(first(rows)), f"node-{i}"
         pods = [Pod(f"{o.name}-{i}", o.namespace, o.template, owner=o.subject, node=name) for o in owners]
         fold_all(
-            cluster, [Node(name, machine.labels | {HOSTNAME: name}, machine.allocatable, machine.capacity), *pods], NOW
+            cluster,
+            [
+                Node(
+                    name,
+                    machine.labels | {HOSTNAME: name},
+                    machine.allocatable | {"ephemeral-storage": 0},
+                    machine.capacity,
+                ),
+                *pods,
+            ],
+            NOW,
         )
     return cluster, services, rng
 
@@ -86,7 +99,10 @@ def passes(shared, catalog):
         assert len(plan.unplaced) < NEW_PODS // 10
         times["plan"].append(spent)
         fold_all(cluster, [ObjectDeleted("node", f"node-{100 + lap}")], NOW)
-        times["buy"].append(milliseconds(planner.plan, Request(new, NOW, settings, destination=lambda _: False))[0])
+        large = [replace(pod, shape=replace(pod.shape, requests=pod.shape.requests | TOO_LARGE)) for pod in new]
+        spent, plan = milliseconds(planner.plan, Request(large, NOW, settings))
+        assert not plan.existing
+        times["buy"].append(spent)
         host = cluster.fleet.hosts[f"node-{200 + lap}"]
         moving = [pod for pod in host.load.pods.values() if not pod.tied_to_node]
         trial = Request(moving, NOW, settings, without=frozenset([host.name]), may_buy=False, explain=False)
@@ -97,7 +113,7 @@ def passes(shared, catalog):
     size = f"{NEW_PODS} new pods, {NODES:,} nodes, {NODES * PODS_PER_NODE:,} pods"
     later = {name: f"{statistics.median(spent[1:]):.0f} ms" for name, spent in times.items()}
     yield f"a pass: {size}", later["plan"], "100 ms"
-    yield "the same, when every host refuses and all must be bought", later["buy"], "100 ms"
+    yield "the same, when no node has room and all must be bought", later["buy"], "100 ms"
     yield "the first pass after a start, which builds the tables", f"{times['plan'][0]:.0f} ms", ""
     yield f"a trial of moving one node's {len(moving)} pods", later["trial"], ""
     yield "the simulator's binder, for the same 100 pods", later["bind"], ""

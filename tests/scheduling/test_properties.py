@@ -19,9 +19,22 @@ from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.pods import PodBound
 from dunnage.schema.pools import NodePool
 from support.clusters import NOW, cluster_of, fold
+from support.manifests import deployment
 from support.oracle import Oracle, meets
 from support.random_clusters import TYPES, random_cluster
-from support.scheduling import PACKERS, catalog_of, pending, plan_for
+from support.scheduling import (
+    PACKERS,
+    A,
+    B,
+    C,
+    catalog_of,
+    pending,
+    plan_for,
+    small_cluster,
+    spread,
+    spreads,
+)
+from support.scheduling import node as node_manifest
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", "120")))
 
@@ -136,6 +149,19 @@ def test_a_planner_that_has_seen_the_cluster_change_agrees_with_a_restored_one(s
             fold(cluster, ObjectDeleted("node", "node-1"), *random_cluster(seed + 1)[seed % 5 :: 3])
             restored = Cluster(deepcopy(cluster.state), reversed(list(cluster.objects())))
             assert outline(plan_for(cluster, planner)) == outline(plan_for(restored))
+
+
+def test_a_large_table_of_hosts_is_carried_over_as_nodes_come_and_go():
+    rng = Random(0)
+    cluster = small_cluster(
+        *(node_manifest(f"n{i}", rng.choice([A, B]), cpu="1") for i in range(60)),
+        deployment("web", 70, **spreads(spread("web"))),
+    )
+    planner = Planner(cluster)
+    for _ in range(20):
+        changed = node_manifest(f"n{rng.randrange(80)}", rng.choice([A, B, C, None]), cpu=rng.choice("0123"))
+        fold(cluster, ObjectDeleted("node", f"n{rng.randrange(80)}"), changed)
+        assert outline(plan_for(cluster, planner)) == outline(plan_for(cluster))
 
 
 def test_plans_do_not_depend_on_the_hash_seed():

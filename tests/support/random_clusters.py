@@ -30,10 +30,10 @@ APPS = "abc"
 TYPES = ("m5.large", "m5.xlarge", "m5.4xlarge", "c5.large", "c5.2xlarge", "m6g.large", "m6g.2xlarge", "g5.xlarge")
 
 
-def random_cluster(seed, most_pods=10):
+def random_cluster(seed, most_pods=10, nodes=None):
     """Pools, DaemonSets, nodes with running pods, and pending pods."""
     rng = Random(seed)
-    nodes = [_node(rng, f"node-{i}") for i in range(rng.choice([0, 0, 1, 3, 4]))]
+    nodes = [_node(rng, f"node-{i}") for i in range(nodes or rng.choice([0, 0, 1, 3, 4]))]
     found = [*(_pool(rng, f"pool-{i}") for i in range(rng.randint(1, 3))), *nodes]
     found += [attach_limit(each["metadata"]["name"], rng.randint(0, 2)) for each in nodes if rng.random() < 0.4]
     found += [manifest for name in "xyz" for manifest in bound_volume(name, *rng.sample([A, B, C], rng.randint(0, 2)))]

@@ -1,11 +1,14 @@
 """Where the cluster's pods count for one request, which takes some as gone and others as having arrived."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Set
+from itertools import repeat
+
+import numpy as np
 
 from dunnage.cluster.pods import ShapeGroup
 from dunnage.cluster.view import Cluster
 from dunnage.scheduling.hosts import Hosts, Rooms
-from dunnage.scheduling.masks import Mask, mask_of
+from dunnage.scheduling.masks import Integers, Mask, mask_of
 from dunnage.scheduling.volumes import storage_of
 from dunnage.schema.pods import Pod
 
@@ -60,12 +63,23 @@ class Census:
                 rooms.occupy(row, pod.shape, storage_of(self.cluster, pod), change)
         return rooms
 
-    def whereabouts(self, group: ShapeGroup, *, terminating: bool) -> Iterator[tuple[int, int]]:
-        """Rows and numbers of pods, which add up to how many of the group are on each host."""
-        by_node = self.hosts.by_node
-        found = [(by_node.get(node), count) for node, count in group.active_on.items()]
-        found += self._moves.get(group.shape.key, ())
-        if terminating and len(group.pods) != sum(group.active_on.values()):
-            ending = (p for key, p in group.pods.items() if p.deleting and not p.finished and key not in self._lifted)
-            found += [(by_node.get(pod.node), 1) for pod in ending]
-        return ((row, count) for row, count in found if row is not None and row not in self._gone)
+    def whereabouts(self, groups: Iterable[ShapeGroup], *, terminating: bool) -> Integers | None:
+        """How many pods of these groups are on each host. None if there is no sign of any."""
+        by_node, elsewhere = self.hosts.by_node, len(self.hosts.seats)
+        rows: list[int] = []
+        pods: list[int] = []
+        for group in groups:
+            rows += map(by_node.get, group.active_on, repeat(elsewhere))
+            pods += group.active_on.values()
+            more = self._moves.get(group.shape.key, [])
+            if terminating and len(group.pods) != sum(group.active_on.values()):
+                ending = [p for key, p in group.pods.items() if p.deleting and key not in self._lifted]
+                more = more + [(by_node.get(pod.node, elsewhere), 1) for pod in ending if not pod.finished]
+            for row, change in more:
+                rows.append(row)
+                pods.append(change)
+        if not rows:
+            return None
+        counts = np.bincount(rows, pods, elsewhere + 1).astype(np.int64)
+        counts[list(self._gone)] = 0
+        return counts[:elsewhere]

@@ -75,6 +75,10 @@ def _less(allocatable: Resources, used: Resources) -> Resources:
     return free
 
 
+def _free_on(seat: Seat, resource: str) -> int:
+    return max(seat.free.get(resource, 0), -VAST)
+
+
 class Hosts(Sites):
     """Rows are in the order in which first-fit tries them: initialized hosts first, then by name."""
 
@@ -92,13 +96,30 @@ class Hosts(Sites):
 
     def free(self, resource: str) -> Integers:
         if resource not in self._free:
-            self._free[resource] = np.array([max(seat.free.get(resource, 0), -VAST) for seat in self.seats], np.int64)
+            self._free[resource] = np.array([_free_on(seat, resource) for seat in self.seats], np.int64)
         return self._free[resource]
 
     def allocatable(self, resource: str) -> Integers:
         if resource not in self._allocatable:
             self._allocatable[resource] = np.array([s.allocatable.get(resource, 0) for s in self.seats], np.int64)
         return self._allocatable[resource]
+
+    def inherit(self, old: "Hosts") -> None:
+        """Copies what an earlier table has read from seats that are still the same, which spares most of the work."""
+        was = [old.by_name.get(seat.host.name, -1) for seat in self.seats]
+        fresh = [row for row, seat in enumerate(self.seats) if was[row] < 0 or old.seats[was[row]] is not seat]
+        if len(fresh) * 2 >= len(self.seats):
+            return
+        origin = np.array(was)
+        for resource, amounts in old._free.items():
+            self._free[resource] = amounts[origin]
+            self._free[resource][fresh] = [_free_on(self.seats[row], resource) for row in fresh]
+        for key, (known, codes) in old._columns.items():
+            # Not a label that each host has to itself, whose values would pile up.
+            if key != NODE_NAME and len(known) < len(self.seats) // 2:
+                column = self._columns[key] = Column(dict(known), codes[origin])
+                values = [self.seats[row].labels.get(key) for row in fresh]
+                column.codes[fresh] = [column.codes_by_value.setdefault(v, len(column.codes_by_value)) for v in values]
 
     def patch(self, seat: Seat) -> bool:
         """Takes in a change of room. Any other change needs a new table."""
@@ -109,7 +130,7 @@ class Hosts(Sites):
             return False
         self.seats[row] = seat
         for resource, column in self._free.items():
-            column[row] = max(seat.free.get(resource, 0), -VAST)
+            column[row] = _free_on(seat, resource)
         return True
 
     def _label_column(self, key: str) -> Column:
@@ -145,7 +166,8 @@ class HostWatch:
             self._seats = {name: self._seats[name] for name in fleet.hosts}
             patched = False
         if not patched:
-            self._table = Hosts(filter(None, self._seats.values()))
+            old, self._table = self._table, Hosts(filter(None, self._seats.values()))
+            self._table.inherit(old)
         self._revision = fleet.revision
         return self._table
 

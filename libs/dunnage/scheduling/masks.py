@@ -15,6 +15,7 @@ Integers = NDArray[np.int64]
 
 # Amounts are cut to this, which no machine has, so that a hundred absurd ones still add up within 64 bits.
 VAST = 2**56
+_FEW = 50  # rows, below which a call to numpy costs more than it saves
 
 
 def to_mask(flags: NDArray[np.bool_]) -> Mask:
@@ -31,10 +32,10 @@ def rows_of(mask: Mask) -> Integers:
 
 
 def mask_of(rows: Iterable[int]) -> Mask:
-    mask = 0
-    for row in rows:
-        mask |= 1 << row
-    return mask
+    listed = list(rows)
+    if len(listed) < _FEW:
+        return union([1 << row for row in listed])
+    return to_mask(np.bincount(listed) > 0)
 
 
 def union(masks: Iterable[Mask]) -> Mask:

@@ -48,7 +48,7 @@ class Tally:
     def at_least(self, least: int) -> Mask:
         """The sites with so many, for a tally that is kept per host."""
         if least not in self._at_least:
-            self._at_least[least] = mask_of(int(site) for site, count in self.counts.items() if count >= least)
+            self._at_least[least] = mask_of([int(site) for site, count in self.counts.items() if count >= least])
         return self._at_least[least]
 
 

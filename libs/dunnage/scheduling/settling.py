@@ -1,6 +1,5 @@
 """Finishes a draft: gives each node its offer, and takes out whatever fails the final check."""
 
-
 from dunnage.scheduling.check import faults
 from dunnage.scheduling.draft import Bin, Draft, Placement
 from dunnage.scheduling.masks import Mask

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dunnage.cluster.pods import ShapeGroup
 from dunnage.scheduling.census import Census
-from dunnage.scheduling.masks import Mask
+from dunnage.scheduling.masks import Mask, to_flags
 from dunnage.scheduling.rules import Domain, Gate, Kind, Rule, Tally
 from dunnage.scheduling.sites import Scope, Sites
 from dunnage.schema.labels import HOSTNAME
@@ -85,12 +87,12 @@ class Topology:
             mask &= gate.open_sites() if gate.tally.per_host else gate.open_rows(self._hosts)
         return mask
 
-    def record_on_host(self, counted: Iterable[Tally], row: int, pods: int = 1) -> None:
+    def record_on_host(self, counted: Iterable[Tally], row: int) -> None:
         for tally in counted:
             if tally.per_host:
-                tally.add(row, pods)
+                tally.add(row, 1)
             elif self._hosts.within(tally.scope) >> row & 1:
-                tally.add(self._hosts.seats[row].labels[tally.key], pods)
+                tally.add(self._hosts.seats[row].labels[tally.key], 1)
 
     def _gate(self, rule: Rule, buyable: tuple[str, ...]) -> Gate:
         tally = rule.tally
@@ -194,10 +196,17 @@ class Topology:
                 self._selecting[identity].append(tally)
 
     def _count(self, tally: Tally, groups: Iterable[ShapeGroup], terminating: bool) -> None:
-        for group in groups:
-            for row, pods in self._census.whereabouts(group, terminating=terminating):
-                self.record_on_host((tally,), row, pods)
-        tally.restore({domain: count for domain, count in tally.counts.items() if count})
+        on_hosts = self._census.whereabouts(groups, terminating=terminating)
+        if on_hosts is None:
+            return
+        if tally.per_host:
+            rows = np.flatnonzero(on_hosts)
+            tally.restore(dict(zip(rows.tolist(), on_hosts[rows].tolist(), strict=True)))
+            return
+        known, codes = self._hosts.column(tally.key)
+        in_scope = on_hosts * to_flags(self._hosts.within(tally.scope), len(on_hosts))
+        sums = np.bincount(codes, in_scope, len(known)).tolist()
+        tally.restore({value: int(sums[code]) for value, code in known.items() if value is not None and sums[code]})
 
     def _ties(self, own: list[tuple[Tally, Spread | PodTerm]] | None, selecting: list[Tally]) -> Ties:
         if not own and not selecting:

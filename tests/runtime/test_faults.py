@@ -17,6 +17,7 @@ def test_nothing_is_lost_doubled_or_left_behind(seed):
     assert any(event.type == "instance.terminated" for event in outcome.events)
 
 
+@pytest.mark.chaos
 def test_a_seed_repeats_exactly():
     assert run_trial(4).events == run_trial(4).events
 
@@ -40,6 +41,7 @@ def _no_budgets(monkeypatch):
 SABOTAGE = {"stored twice": _no_fence, "has had": _no_tokens, "its budget is": _no_budgets}
 
 
+@pytest.mark.chaos
 @pytest.mark.parametrize(("noticed", "sabotage"), SABOTAGE.items(), ids=list(SABOTAGE))
 def test_a_safeguard_that_is_taken_away_is_missed(monkeypatch, noticed, sabotage):
     sabotage(monkeypatch)

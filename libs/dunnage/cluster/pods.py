@@ -33,6 +33,10 @@ class ShapeGroup:
 Groups = dict[bytes, ShapeGroup]
 
 
+def _place(pod: Pod) -> tuple[str, str, bool, bool]:
+    return pod.node, pod.owner, pod.finished, pod.deleting is None
+
+
 class PodIndex:
     def __init__(self) -> None:
         self.by_key: dict[str, Pod] = {}
@@ -52,6 +56,8 @@ class PodIndex:
         group = self.groups.get(pod.shape.key) or self._open_group(pod.shape)
         if pod.shape is not group.shape:
             pod = replace(pod, shape=group.shape)
+        if old is not None and old.shape is pod.shape and _place(old) == _place(pod):
+            return self._swap(key, pod, group)
         if old is not None:
             self._unlink(key, old, keep=group)
         self.by_key[key] = group.pods[key] = pod
@@ -77,6 +83,15 @@ class PodIndex:
                 if sum(map(len, having)) < sum(map(len, narrowest)):
                     narrowest = having
         return (group for groups in narrowest for group in groups.values())
+
+    def _swap(self, key: str, pod: Pod, group: ShapeGroup) -> Pod:
+        """The commonest change, of status alone, moves no count."""
+        self.by_key[key] = group.pods[key] = pod
+        if pod.owner:
+            self.by_owner[pod.owner][key] = pod
+        if pod.node and not pod.finished:
+            self.by_node[pod.node].pods[key] = pod
+        return pod
 
     def _unlink(self, key: str, pod: Pod, keep: ShapeGroup | None = None) -> None:
         group = self.groups[pod.shape.key]

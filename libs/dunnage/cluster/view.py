@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
@@ -98,7 +99,7 @@ class Cluster:
             started = self.state.services.get(service)
             own = started.settings if started else {}
             pinned = {name: own[name] for name in started.pinned if name in own} if started else {}
-            self._settings[service] = Settings.parse(own | self.state.overrides | pinned)
+            self._settings[service] = _parsed(tuple((own | self.state.overrides | pinned).items()))
         return self._settings[service]
 
     @property
@@ -130,6 +131,12 @@ class Cluster:
         self.catalog = catalog
         self.instance_types = {instance_type.name: instance_type for instance_type in catalog.types}
         self.offers_revision += 1
+
+
+@lru_cache(maxsize=64)
+def _parsed(texts: tuple[tuple[str, str], ...]) -> Settings:
+    """Each start of a service has every one's settings read again, and they seldom differ."""
+    return Settings.parse(dict(texts))
 
 
 def _as_spot(instance_type: InstanceType, zones: tuple[str, ...], discount: int) -> InstanceType:

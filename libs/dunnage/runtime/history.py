@@ -20,7 +20,7 @@ class History(ABC):
     trimmed: Event[LogTrimmed] | None = None  # stands for all that came before `events`
 
     def __init__(self, services: ServiceTypes) -> None:
-        self._services = list(services)
+        self.services = list(services)
 
     @property
     def torn(self) -> bool:
@@ -29,7 +29,7 @@ class History(ABC):
 
     def replica(self, services: ServiceTypes | None = None) -> Replica:
         """A new one, as things stood before the first of `events`."""
-        services = self._services if services is None else services
+        services = self.services if services is None else services
         try:
             return Replica(services) if self.trimmed is None else snapshot.load(self.trimmed.data.snapshot, services)
         except snapshot.SnapshotError as error:

@@ -55,7 +55,8 @@ def verify(
 ) -> Verification:
     """Stops at the first difference unless `every`. Recorded decisions are what is folded, so one does not spread."""
     index = _Index(history.envelopes())
-    return _Verifier(history.replica(), index, history.torn).run(history.events(), every, progress)
+    deciding = [service for service in history.services if service.name in index.sources]
+    return _Verifier(history.replica(deciding), index, history.torn).run(history.events(), every, progress)
 
 
 def verify_events(events: Sequence[AnyEvent], replica: Replica) -> Verification:
@@ -75,6 +76,7 @@ class _Index:
             if event.basis is not None:
                 self.times[event.basis].setdefault(event.source, event.time)
                 self.sizes[event.source, event.basis] += 1
+        self.sources = {source for source, _ in self.sizes}
 
 
 class _Verifier:

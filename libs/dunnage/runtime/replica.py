@@ -9,6 +9,9 @@ from dunnage.cluster import fold
 from dunnage.cluster.view import Cluster
 from dunnage.runtime.service import Service
 from dunnage.schema.events import AnyEvent
+from dunnage.schema.pods import Pod, PodBound, PodChanged
+
+_POD_EVENTS = frozenset({Pod, PodBound, PodChanged})
 
 ServiceTypes = Iterable[type[Service[Any]]]
 
@@ -22,7 +25,9 @@ class Replica:
         self.services: dict[str, Service[Any]] = {
             service.name: service(self.cluster, (states or {}).get(service.name)) for service in services
         }
-        self._followers = [service.apply for service in self.services.values() if type(service).apply != Service.apply]
+        following = [service for service in self.services.values() if type(service).apply != Service.apply]
+        self._followers = [service.apply for service in following]
+        self._pod_followers = [service.apply for service in following if service.follows_pods]
 
     @property
     def seq(self) -> int:
@@ -30,5 +35,5 @@ class Replica:
 
     def apply(self, event: AnyEvent) -> None:
         fold.apply(self.cluster, event)
-        for follow in self._followers:
+        for follow in self._pod_followers if type(event.data) in _POD_EVENTS else self._followers:
             follow(event)

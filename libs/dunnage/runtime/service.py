@@ -28,6 +28,7 @@ class Service(Generic[S]):
 
     name: ClassVar[str]
     state_type: ClassVar[type[Any]] = Stateless  # stored in snapshots: add fields with defaults
+    follows_pods: ClassVar[bool] = True  # False spares `apply` most of the log: pods applied, bound and changed
 
     def __init__(self, cluster: Cluster, state: S | None = None) -> None:
         """The cluster is shared, and already restored if `state` is given. A service never changes it."""

@@ -40,6 +40,7 @@ def acting(cluster: Cluster) -> bool:
 class Actuator(Service[ActuatorState]):
     name = "actuator"
     state_type = ActuatorState
+    follows_pods = False
 
     def __init__(self, cluster: Cluster, state: ActuatorState | None = None) -> None:
         super().__init__(cluster, state)

@@ -1,5 +1,6 @@
 """The `dunnage` command: its subcommands, and how failures become exit codes."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -61,6 +62,8 @@ def build(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     # Our matrices are small: threads in BLAS cost start-up time and buy nothing.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A cluster is a great many long-lived objects, which by default the collector would walk again and again.
+    gc.set_threshold(20_000, 20, 20)
     try:
         build(sys.argv[1:])(prog_name="dunnage")
     except (InputError, UnreachableError) as error:

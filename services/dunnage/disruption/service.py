@@ -59,6 +59,7 @@ class _Idle(NamedTuple):
 class Disruption(Service[DisruptionState]):
     name = "disruption"
     state_type = DisruptionState
+    follows_pods = False
 
     def __init__(self, cluster: Cluster, state: DisruptionState | None = None) -> None:
         super().__init__(cluster, state)

@@ -34,6 +34,7 @@ class HpaState(Struct, omit_defaults=True):
 class HpaEvaluator(Service[HpaState]):
     name = "hpa"
     state_type = HpaState
+    follows_pods = False
 
     @property
     def why_advising(self) -> str:

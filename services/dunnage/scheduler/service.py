@@ -46,6 +46,7 @@ class _Retry(NamedTuple):
 class Scheduler(Service[SchedulerState]):
     name = "scheduler"
     state_type = SchedulerState
+    follows_pods = False
 
     def __init__(self, cluster: Cluster, state: SchedulerState | None = None) -> None:
         super().__init__(cluster, state)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 FAMILIES = ("services", "constrained", "diverse", "alibaba", "unique")
 DUNNAGE = str(Path(sys.executable).with_name("dunnage"))
-SERVICES, STEP_MINUTES = 100, 15
+SERVICES, STEP_MINUTES = 120, 15
 
 
 def run(*command, env=None):
@@ -74,7 +74,7 @@ def diurnal(seed):
     steps = []
     for index in range(SERVICES):
         name, millicores = f"service-{index}", chance.choice((100, 250, 250, 500, 500, 1000, 2000))
-        mean, peak, offset = chance.randint(4, 32), chance.gauss(14 * 60, 120), chance.randrange(STEP_MINUTES * 60)
+        mean, peak, offset = chance.randint(6, 44), chance.gauss(14 * 60, 120), chance.randrange(STEP_MINUTES * 60)
         minutes = range(0, 24 * 60, STEP_MINUTES)
         counts = [round(mean * (1 + 0.4 * math.cos((minute - peak) / 1440 * math.tau))) for minute in minutes]
         selector = {"matchLabels": {"app": name}}

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from dunnage.scheduling.binder import Binder
-
 from dunnage.cluster.view import Cluster
-from dunnage.schema.events import AnyEvent, Object, Output, Payload
-from dunnage.schema.pods import PodBound
+from dunnage.scheduling.binder import Binder
+from dunnage.schema.events import Object, Output, Payload
+from dunnage.schema.pods import Pod, PodBound
 from dunnage.schema.provisioning import BindRefused, PodsSteered
 from dunnage.schema.units import Resources, add_resources, fits
 from dunnage.sim.part import Part
@@ -20,14 +19,13 @@ class Binding(Part):
         self._binder = Binder(cluster)
         self._steering = self._changed = True
 
-    def apply(self, event: AnyEvent) -> None:
-        last, data = self.cluster.last, event.data
-        if isinstance(data, PodsSteered):
-            self._steering = True
-        elif last.replaced is not None or isinstance(data, Object | PodBound):
-            self._changed = True
-        elif last.pods:
-            self._changed |= any(new is None or not new.active for _, new in last.pods)
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        # A pod that is placed can satisfy another's affinity, or even out its spread.
+        self._changed |= not (old and new and new.node and old.node and new.active and old.shape is new.shape)
+
+    def other_changed(self, data: Payload) -> None:
+        self._steering |= isinstance(data, PodsSteered)
+        self._changed |= isinstance(data, Object) or self.cluster.last.replaced is not None
 
     def decide(self, now: datetime) -> Sequence[Output]:
         if self._steering and (steered := self._steered()):

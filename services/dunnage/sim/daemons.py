@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from dunnage.scheduling.binder import runs_on
 from msgspec.structs import replace
 
-from dunnage.schema.events import AnyEvent, Output, Payload
-from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.scheduling.binder import runs_on
+from dunnage.schema.events import Output, Payload
+from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Pod
 from dunnage.schema.selectors import matches
 from dunnage.schema.units import add_resources, fits
 from dunnage.schema.workloads import DaemonSet, LimitRange
 from dunnage.sim.kubelets import terminate
-from dunnage.sim.part import Reconciler
+from dunnage.sim.part import Reconciler, node_concerned
 from dunnage.sim.workloads import new_pods
 
 
@@ -23,21 +23,27 @@ class DaemonSets(Reconciler):
     def keys(self) -> Iterable[str]:
         return self.cluster.all(Node)
 
-    def apply(self, event: AnyEvent) -> None:
-        last, data = self.cluster.last, event.data
-        if not self.cluster.all(DaemonSet):
-            return
-        if isinstance(last.replaced or data, DaemonSet | LimitRange):
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        # Whatever frees room, or may be a daemon's pod. Binding and starting other pods is neither.
+        if (
+            old is None
+            or new is None
+            or new.finished
+            or old.shape is not new.shape
+            or not new.owner
+            or new.tied_to_node
+        ):
+            self.agenda.update(pod.node for pod in (old, new) if pod is not None and pod.node)
+
+    def other_changed(self, data: Payload) -> None:
+        if isinstance(self.cluster.last.replaced or data, DaemonSet | LimitRange):
             self.agenda.update(self.keys())
-        elif isinstance(data, Node | NodeChanged):
-            self.agenda.add(data.name if isinstance(data, Node) else data.node)
-        for old, new in last.pods:
-            if new is None or new.finished or isinstance(data, Pod):
-                self.agenda.update(pod.node for pod in (old, new) if pod is not None and pod.node)
+        elif name := node_concerned(data):
+            self.agenda.add(name)
 
     def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
         host = self.cluster.fleet.by_node.get(key)
-        if host is None or (node := host.node) is None:
+        if host is None or (node := host.node) is None or not self.cluster.all(DaemonSet):
             return ()
         room = dict(node.allocatable)
         add_resources(room, host.load.used, -1)

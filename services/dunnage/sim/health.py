@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from dunnage.schema import labels
-from dunnage.schema.events import AnyEvent, ObjectDeleted, Output, Payload
+from dunnage.schema.events import Output, Payload
 from dunnage.schema.nodes import Node, NodeChanged
 from dunnage.schema.pods import Condition, Pod, PodChanged
 from dunnage.schema.scenario import READY, NodeFailed
 from dunnage.schema.selectors import Taint
 from dunnage.sim.kubelets import terminate
-from dunnage.sim.part import Reconciler
+from dunnage.sim.part import Reconciler, node_concerned
 
 UNREACHABLE = Taint(labels.UNREACHABLE_TAINT, "NoSchedule"), Taint(labels.UNREACHABLE_TAINT, "NoExecute")
 # The API server gives it to every pod that has no toleration of its own for an unreachable node.
@@ -21,19 +21,13 @@ class NodeHealth(Reconciler):
     def keys(self) -> Iterable[str]:
         return self.cluster.all(Node)
 
-    def apply(self, event: AnyEvent) -> None:
-        failures = self.state.failures
-        match event.data:
-            case NodeFailed(node=name) as failure if name in self.cluster.all(Node):
-                failures[name] = [*(f for f in failures.get(name, ()) if f.condition != failure.condition), failure]
-                self.agenda.add(name)
-            case Node(name=name) | NodeChanged(node=name):
-                self.agenda.add(name)
-            case ObjectDeleted(kind=Node.KIND, key=name):
-                failures.pop(name, None)
-        for _, pod in self.cluster.last.pods:
-            if pod is not None and (node := self.cluster.all(Node).get(pod.node)) and not node.ready:
-                self.agenda.add(pod.node)
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and (host := self.cluster.fleet.by_node.get(new.node)) and host.node and not host.node.ready:
+            self.agenda.add(new.node)
+
+    def other_changed(self, data: Payload) -> None:
+        if name := data.node if isinstance(data, NodeFailed) else node_concerned(data):
+            self.agenda.add(name)
 
     def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
         node = self.cluster.all(Node).get(key)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from dunnage.schema.events import AnyEvent, ObjectDeleted, Output, Payload
-from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.events import ObjectDeleted, Output, Payload
+from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Condition, Pod, PodChanged, Simulated
-from dunnage.sim.part import Reconciler
+from dunnage.sim.part import Reconciler, node_concerned
 
 _PLAIN = Simulated()
 
@@ -23,13 +23,13 @@ class Kubelets(Reconciler):
     def keys(self) -> Iterable[str]:
         return self.cluster.pods.by_key
 
-    def apply(self, event: AnyEvent) -> None:
-        for _, pod in self.cluster.last.pods:
-            if pod is not None and (pod.node or not pod.active):
-                self.agenda.add(pod.key)
-        match event.data:
-            case Node(name=name) | NodeChanged(node=name, ready=True) if name in self.cluster.pods.by_node:
-                self.agenda.update(self.cluster.pods.by_node[name].pods)
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and (new.node or not new.active):
+            self.agenda.add(new.key)
+
+    def other_changed(self, data: Payload) -> None:
+        if (name := node_concerned(data)) in self.cluster.pods.by_node:
+            self.agenda.update(self.cluster.pods.by_node[name].pods)
 
     def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
         pod = self.cluster.pods.by_key.get(key)

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 
 from dunnage.cluster.host import DISRUPTED, STEERING, Host
 from dunnage.cluster.state import Claim, Phase
 from dunnage.schema import labels
-from dunnage.schema.events import AnyEvent, ObjectDeleted, Output
+from dunnage.schema.events import ObjectDeleted, Output, Payload
 from dunnage.schema.nodes import Node, NodeChanged
-from dunnage.schema.provisioning import LaunchSucceeded
-from dunnage.schema.scenario import CloudConfigured, JoinsBlocked
+from dunnage.schema.scenario import CloudConfigured
 from dunnage.sim.part import Reconciler
 
 # How long the agents that a pool's startup taints wait for take to lift them.
@@ -23,18 +21,9 @@ class Nodes(Reconciler):
     def keys(self) -> Iterable[str]:
         return self.cluster.state.claims
 
-    def apply(self, event: AnyEvent) -> None:
-        state, data = self.state, event.data
-        if isinstance(data, JoinsBlocked):
-            state.join_blocks = [*(block for block in state.join_blocks if _lasts(block, event.time)), data]
-        elif isinstance(data, CloudConfigured):
+    def other_changed(self, data: Payload) -> None:
+        if isinstance(data, CloudConfigured):
             self.agenda.update(self.keys())
-        elif (claim := self.cluster.last.claim) is None or self.cluster.last.void:
-            return
-        elif claim.name not in self.cluster.state.claims:
-            state.never_joining.pop(claim.name, None)
-        elif isinstance(data, LaunchSucceeded) and any(_blocks(b, data, event.time) for b in state.join_blocks):
-            state.never_joining[claim.name] = None
 
     def decide(self, now: datetime) -> Sequence[Output]:
         fleet = self.cluster.fleet
@@ -74,18 +63,4 @@ def _node(host: Host, claim: Claim, now: datetime) -> Node:
         taints=tuple(dict.fromkeys(claim.taints + claim.startup_taints + host.wanted_taints)),
         provider_id=claim.provider_id,
         created=now,
-    )
-
-
-def _lasts(block: JoinsBlocked, now: datetime) -> bool:
-    return block.until is None or now < block.until
-
-
-def _blocks(block: JoinsBlocked, launch: LaunchSucceeded, now: datetime) -> bool:
-    return (
-        _lasts(block, now)
-        and (not block.node_pools or launch.node_pool in block.node_pools)
-        and (not block.zones or launch.zone in block.zones)
-        and (not block.capacity_types or launch.capacity_type in block.capacity_types)
-        and any(fnmatchcase(launch.instance_type, glob) for glob in block.instance_types or ("*",))
     )

@@ -5,18 +5,23 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
 from dunnage.cluster.view import Cluster
-from dunnage.schema.events import AnyEvent, Output
+from dunnage.schema.events import Output, Payload
+from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.pods import Pod
 from dunnage.sim.state import SimState
 
 
 class Part:
-    """Its methods are a Service's. Only `apply` changes `state`."""
+    """It decides as a Service does. It never changes `state`, and notes changes only to know where to look."""
 
     def __init__(self, cluster: Cluster, state: SimState) -> None:
         self.cluster, self.state = cluster, state
 
-    def apply(self, event: AnyEvent) -> None:
-        pass
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """None is a pod that does not exist."""
+
+    def other_changed(self, data: Payload) -> None:
+        """For each event that changed no pod. `cluster.last` says what it did."""
 
     def decide(self, now: datetime) -> Sequence[Output]:
         return ()
@@ -94,3 +99,8 @@ class Reconciler(Part):
         if now < time:
             self.agenda.wake(key, time)
         return now >= time
+
+
+def node_concerned(data: Payload) -> str:
+    """The name of the node that this applies or changes, if any."""
+    return data.name if isinstance(data, Node) else data.node if isinstance(data, NodeChanged) else ""

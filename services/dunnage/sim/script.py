@@ -11,14 +11,13 @@ from dunnage.cluster.host import Host
 from dunnage.cluster.state import Phase
 from dunnage.manifests.expand import admit
 from dunnage.schema import labels
-from dunnage.schema.events import AnyEvent, Demand, ObjectDeleted, Output, Payload
+from dunnage.schema.events import Demand, ObjectDeleted, Output, Payload
 from dunnage.schema.nodes import Node, NodeClaim
 from dunnage.schema.provisioning import InstanceNotice
 from dunnage.schema.scenario import NodeFailed, Scenario, ScenarioAdvanced, ScenarioEnded, Step, Victims
 from dunnage.schema.system import SettingsOverridden
 from dunnage.schema.workloads import LimitRange
 from dunnage.sim.part import Reconciler
-from dunnage.sim.state import Progress
 
 SPOT_NOTICE = timedelta(minutes=2)
 
@@ -27,22 +26,11 @@ class Script(Reconciler):
     def keys(self) -> Iterable[str]:
         return self.state.scenarios
 
-    def apply(self, event: AnyEvent) -> None:
-        match event.data:
-            case Scenario(name=name):
-                self.state.scenarios[name] = Progress(event.time)
-                self.agenda.add(name)
-            case ScenarioAdvanced(scenario=name, steps=steps) if name in self.state.scenarios:
-                progress = self.state.scenarios[name]
-                # Anything but its start, just after it was logged again, belongs to the run that this one replaced.
-                if progress.steps is not None or not steps:
-                    progress.steps = steps
-                self.agenda.add(name)
-            case ScenarioEnded(scenario=name) if name in self.state.scenarios:
-                if self.state.scenarios[name].steps is not None:
-                    del self.state.scenarios[name]
-            case ObjectDeleted(kind=Scenario.KIND, key=name):
-                self.state.scenarios.pop(name, None)
+    def other_changed(self, data: Payload) -> None:
+        if isinstance(data, Scenario):
+            self.agenda.add(data.name)
+        elif isinstance(data, ScenarioAdvanced):
+            self.agenda.add(data.scenario)
 
     def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
         progress, scenario = self.state.scenarios.get(key), self.cluster.all(Scenario).get(key)

@@ -13,6 +13,7 @@ from dunnage.sim.evictions import Evictions
 from dunnage.sim.garbage import GarbageCollector
 from dunnage.sim.health import NodeHealth
 from dunnage.sim.kubelets import Kubelets
+from dunnage.sim.memory import remember
 from dunnage.sim.nodes import Nodes
 from dunnage.sim.part import Part
 from dunnage.sim.script import Script
@@ -42,16 +43,23 @@ class Simulator(Service[SimState]):
 
     def __init__(self, cluster: Cluster, state: SimState | None = None) -> None:
         super().__init__(cluster, state)
-        self._parts = [part(cluster, self.state) for part in PARTS]
+        self._parts: list[Part] = []  # made by the first decision: a process that only follows would never drain them
 
     def apply(self, event: AnyEvent) -> None:
+        if self.cluster.real:
+            return
+        remember(self.state, self.cluster, event)
+        pods = self.cluster.last.pods
         for part in self._parts:
-            part.apply(event)
-        self.state.metrics.apply(event)
+            for old, new in pods:
+                part.pod_changed(old, new)
+            if not pods:
+                part.other_changed(event.data)
 
     def decide(self, now: datetime) -> Sequence[Output]:
         if self.cluster.real:  # started on a real cluster's log by mistake, it would write fiction into it
             return ()
+        self._parts = self._parts or [part(self.cluster, self.state) for part in PARTS]
         for part in self._parts:
             if outputs := part.decide(now):
                 return outputs

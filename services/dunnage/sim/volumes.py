@@ -7,12 +7,13 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dunnage.schema import labels
-from dunnage.schema.events import AnyEvent, Output
+from dunnage.schema.events import Output, Payload
 from dunnage.schema.machines import CatalogUpdated
-from dunnage.schema.nodes import Node, NodeChanged
+from dunnage.schema.nodes import Node
+from dunnage.schema.pods import Pod
 from dunnage.schema.selectors import equal_to, matches
 from dunnage.schema.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from dunnage.sim.part import Reconciler
+from dunnage.sim.part import Reconciler, node_concerned
 
 _REGIONAL_DRIVERS = ("efs.csi.aws.com", "fsx.csi.aws.com", "s3.csi.aws.com")  # mounted from any zone
 
@@ -24,18 +25,17 @@ class Volumes(Reconciler):
         users = (pod for pod in self.cluster.pods.by_key.values() if pod.volumes)
         return [each.subject for each in (*self.cluster.all(PersistentVolumeClaim).values(), *users)]
 
-    def apply(self, event: AnyEvent) -> None:
-        data = event.data
-        if isinstance(data, StorageClass | CatalogUpdated) or isinstance(self.cluster.last.replaced, StorageClass):
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and new.volumes and new.node:
+            self.agenda.add(new.subject)
+
+    def other_changed(self, data: Payload) -> None:
+        if isinstance(self.cluster.last.replaced or data, StorageClass | CatalogUpdated):
             self.agenda.update(self.keys())
         elif isinstance(data, PersistentVolumeClaim) and not data.volume:
             self.agenda.add(data.subject)
-        elif isinstance(data, Node | NodeChanged):
-            host = self.cluster.fleet.by_node.get(data.name if isinstance(data, Node) else data.node)
-            self.agenda.update(pod.subject for pod in (host.load.pods.values() if host else ()) if pod.volumes)
-        for _, pod in self.cluster.last.pods:
-            if pod is not None and pod.volumes and pod.node:
-                self.agenda.add(pod.subject)
+        elif load := self.cluster.pods.by_node.get(node_concerned(data)):
+            self.agenda.update(pod.subject for pod in load.pods.values() if pod.volumes)
 
     def reconcile(self, key: str, now: datetime) -> Sequence[Output]:
         found = self.cluster.find(key)

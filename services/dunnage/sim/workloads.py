@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dunnage.cluster.view import Cluster
 from dunnage.manifests.expand import claims_of, pod_of
-from dunnage.schema.events import AnyEvent, ObjectDeleted, Output, Payload
+from dunnage.schema.events import ObjectDeleted, Output, Payload
 from dunnage.schema.pods import Pod
 from dunnage.schema.selectors import matches
 from dunnage.schema.workloads import Deployment, Job, LimitRange, ReplicaSet, StatefulSet, Workload
@@ -42,22 +42,16 @@ class Workloads(Reconciler):
     def keys(self) -> Iterable[str]:
         return [workload.subject for workload in self._workloads()]
 
-    def apply(self, event: AnyEvent) -> None:
-        last, data = self.cluster.last, event.data
-        for old, new in last.pods:
-            self._pod_changed(old, new)
-        if isinstance(data, ObjectDeleted) and isinstance(last.replaced, Workload):
-            self.state.succeeded.pop(data.subject, None)
+    def other_changed(self, data: Payload) -> None:
+        replaced = self.cluster.last.replaced
+        if isinstance(data, ObjectDeleted) and isinstance(replaced, Workload):
             self.agenda.update(self.keys())  # others may adopt what it leaves
-        elif isinstance(changed := last.replaced or data, _KINDS):  # scaled, by whatever event, or applied
+        elif isinstance(changed := replaced or data, _KINDS):  # scaled, by whatever event, or applied
             self.agenda.add(changed.subject)
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and new is not None and old.owner == new.owner and old.shape is new.shape:
-            if old.active and new.phase == "Succeeded" and isinstance(self.cluster.find(new.owner), Job):
-                self.state.succeeded[new.owner] = self.state.succeeded.get(new.owner, 0) + 1
-            if (old.active, old.revision) == (new.active, new.revision) and new.owner not in self._rolling:
-                return
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and new.owner not in self._rolling and _counts_alike(old, new):
+            return
         self.agenda.update(pod.owner for pod in (old, new) if pod is not None and pod.owner)
         if new is not None and self._ownerless(new):
             near = (workload for workload in self._workloads() if workload.namespace == new.namespace)
@@ -119,3 +113,9 @@ class Workloads(Reconciler):
     def _workloads(self) -> Iterator[Workload]:
         for kind in _KINDS:
             yield from self.cluster.all(kind).values()
+
+
+def _counts_alike(old: Pod, new: Pod) -> bool:
+    """Binding and readiness matter only to a rollout."""
+    same_place = old.owner == new.owner and old.revision == new.revision and old.shape is new.shape
+    return same_place and old.deleting == new.deleting and old.finished == new.finished

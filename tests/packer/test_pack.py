@@ -1,8 +1,8 @@
 """The optimal packer on plain items: its answers are valid, complete, repeatable and cheap."""
 
-import functools
 import itertools
 import math
+import operator
 import random
 from collections import Counter
 
@@ -88,20 +88,29 @@ def optimum(offers, items):
         fitting = offers.holding(load) & offers.priced
         return int(offers.price[first(fitting)]) if fitting else math.inf
 
-    alone = functools.cache(alone)
+    def within(counts):
+        return list(itertools.product(*(range(count + 1) for count in counts)))
 
-    @functools.cache
-    def best(counts):
-        parts = (part for part in itertools.product(*(range(count + 1) for count in counts)) if any(part))
-        return min((alone(p) + best(tuple(a - b for a, b in zip(counts, p, strict=True))) for p in parts), default=0)
+    nothing, *selections = within(item.count for item in items)
+    prices, best = {counts: alone(counts) for counts in selections}, {nothing: 0}
+    for counts in selections:
+        best[counts] = min(prices[part] + best[tuple(map(operator.sub, counts, part))] for part in within(counts)[1:])
+    return best[selections[-1]]
 
-    return best(tuple(item.count for item in items))
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_request_gets_the_optimum(offers, seed):
+    chance, kinds = random.Random(seed), seed % 4 + 1
+    sizes = [(chance.choice([100, 500, 1_000]), chance.choice([1, 2, 4]) * GIB) for _ in range(kinds)]
+    items = [Item(chance.randint(1, {1: 40, 2: 8, 3: 3, 4: 2}[kinds]), requests(*s), offers.priced) for s in sizes]
+    nodes = pack(offers, items)
+    assert_valid(offers, items, nodes)
+    assert price(offers, nodes) == optimum(offers, items)
 
 
 NEAR_OPTIMUM = {  # each item's count and requests
     "two GPU pods": [(2, requests(2_000, 8 * GIB, gpus=1))],
-    "a few replicas": [(5, requests(1_000, GIB))],
-    "just over a size": [(17, requests(1_000, GIB))],
+    "just over a size": [(97, requests(1_000, GIB))],
     "many replicas": [(200, requests(1_000, GIB))],
     "bound by the pod count": [(150, requests(10, 16 * MIB))],
     "shapes that complement": [(12, requests(2_000, GIB)), (12, requests(250, 8 * GIB))],
@@ -132,3 +141,18 @@ def test_hundreds_of_distinct_selectors_are_all_served(offers):
     chance, families = random.Random(1), list(offers.domains(AWS + "family").values())
     items = [Item(2, requests(500, GIB), sum(chance.sample(families, 5))) for _ in range(200)]
     assert_valid(offers, items, pack(offers, items))
+
+
+SIZES = {  # pods, what each requests, and whether a node may have over 64 vCPUs
+    "small pods": (500, requests(1_000, 2 * GIB), False),
+    "a thousand nodes' worth": (60_000, requests(1_000, 2 * GIB), False),
+    "a pod that needs more": (2, requests(80_000, 100 * GIB), True),
+    # Alone, each needs 48 vCPUs, as 32 lose some to the kubelet. Five fit in 192, which is a fifth cheaper.
+    "pods that share one far better": (100, requests(32_000, 32 * GIB), True),
+}
+
+
+@pytest.mark.parametrize(("count", "each", "large"), SIZES.values(), ids=list(SIZES))
+def test_nodes_over_64_vcpus_must_earn_their_place(offers, count, each, large):
+    nodes = pack(offers, [Item(count, each, offers.priced)])
+    assert any(offers.capacity("cpu")[node.offer] > 64_000 for node in nodes) == large

@@ -1,26 +1,44 @@
 """The optimal packer: the cheapest new nodes for some items. `fleet/solve.py` has its stages."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from dunnage.scheduling.fleet.bins import Problem, Rules
-from dunnage.scheduling.fleet.shelf import Costs, Shelf
+from dunnage.scheduling.fleet.shelf import LARGE_SAVING, Costs, Shelf
 from dunnage.scheduling.fleet.solve import solve
 from dunnage.scheduling.items import Item, Packed
 from dunnage.scheduling.masks import Mask
 from dunnage.scheduling.offers import Offers
 from dunnage.schema.units import CPU, MEMORY
 
+# Up to so many nodes, rounding can outweigh what large ones seem to save, so the fleet is packed without them too.
+_SMALL_FLEET = 40
+
 _costs: WeakKeyDictionary[Offers, Costs] = WeakKeyDictionary()
 
 
 def pack(offers: Offers, items: Sequence[Item]) -> list[Packed]:
     """Houses every pod, each node on the offer of least cost that takes its pods."""
-    pods = np.arange(len(items)).repeat([item.count for item in items])
-    return [Packed(node.offer, _counted(node.pods)) for node in solve(_problem(offers, items), pods)]
+    if offers not in _costs:
+        _costs[offers] = Costs.of(offers)
+    costs = _costs[offers]
+    nodes = _packed(offers, costs, items)
+    if len(nodes) > _SMALL_FLEET or not any(costs.large[node.offer] for node in nodes):
+        return nodes
+    modest = [
+        replace(item, offers=mask) if (mask := item.offers & costs.modest) & offers.holding(item.requests) else item
+        for item in items
+    ]
+    rival = _packed(offers, costs, modest)
+    ours, theirs = (sum(offers.price.item(node.offer) for node in fleet) for fleet in (nodes, rival))
+    return nodes if ours <= theirs * (1 - LARGE_SAVING) else rival
+
+
+def _packed(offers: Offers, costs: Costs, items: Sequence[Item]) -> list[Packed]:
+    nodes = solve(_problem(offers, costs, items), [item.count for item in items])
+    return [Packed(node.offer, _counted(node.pods)) for node in nodes]
 
 
 def _counted(pods: list[int]) -> list[tuple[int, int]]:
@@ -30,9 +48,7 @@ def _counted(pods: list[int]) -> list[tuple[int, int]]:
     return list(counts.items())
 
 
-def _problem(offers: Offers, items: Sequence[Item]) -> Problem:
-    if offers not in _costs:
-        _costs[offers] = Costs.of(offers)
+def _problem(offers: Offers, costs: Costs, items: Sequence[Item]) -> Problem:
     requests = [item.requests for item in items]
     resources = [CPU, MEMORY, *sorted(set(chain.from_iterable(requests)) - {CPU, MEMORY})]
     masks: dict[Mask, int] = {}
@@ -40,5 +56,5 @@ def _problem(offers: Offers, items: Sequence[Item]) -> Problem:
     mask_of = [masks.setdefault(item.offers, len(masks)) for item in items]
     rules_of = [rules.setdefault((item.adds, item.caps), len(rules)) for item in items]
     need_of = list(zip(*([each.get(resource, 0) for each in requests] for resource in resources), strict=True))
-    shelf = Shelf(offers, _costs[offers], resources)
+    shelf = Shelf(offers, costs, resources)
     return Problem(shelf, list(masks), [Rules(*each) for each in rules], need_of, mask_of, rules_of)

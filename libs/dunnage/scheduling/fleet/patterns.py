@@ -16,7 +16,7 @@ MOST_CLASSES = 300  # the work grows with their square
 _ROUNDS = 6
 _SEEDS = 6  # for each class, the offers that are tried full of it and topped up
 _STEPS = 4  # in filling a node, each adding pods of one class
-_ROUND_UP_FROM = 0.7
+_ROUND_UP_FROM = 0.9
 
 
 def pack_patterns(batch: Batch) -> tuple[list[Bin], Integers]:

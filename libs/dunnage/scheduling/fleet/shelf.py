@@ -16,7 +16,8 @@ Amounts = tuple[int, ...]  # by the shelf's resources
 
 # A large node takes more down with it and is harder to drain or replace, so it has to earn its place.
 LARGE_MILLICORES = 64_000
-LARGE_SURCHARGE = 1.01
+LARGE_SAVING = 0.01
+LARGE_SURCHARGE = 1 / (1 - LARGE_SAVING)
 
 
 class Costs(NamedTuple):

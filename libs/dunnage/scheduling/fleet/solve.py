@@ -3,15 +3,16 @@
 1. Split the pods into parts that have no offer in common.
 2. Choose a fleet for a part (`pooled`) and place the pods on it (`placement`). Where a node takes only a few pods,
    choose whole nodes' contents instead (`patterns`). Do the same for the pods that are left over.
-3. Give the last handful a node each. Merge and drain the emptiest nodes (`repair`).
+3. Sweep the last few pods into small nodes. Merge and drain the emptiest nodes (`repair`).
 
-A request for a handful of pods needs only the last stage.
+The smallest requests skip all this and are solved outright (`exact`), and a handful of pods needs only the last stage.
 """
 
 import numpy as np
 
 from dunnage.scheduling.fleet.batch import Batch, ItemTable
 from dunnage.scheduling.fleet.bins import Bin, Problem
+from dunnage.scheduling.fleet.exact import is_small, pack_exactly
 from dunnage.scheduling.fleet.patterns import MOST_CLASSES, pack_patterns
 from dunnage.scheduling.fleet.placement import place
 from dunnage.scheduling.fleet.pooled import Fleet, choose_fleet
@@ -27,7 +28,11 @@ _REPAIRED = 20  # nodes; the work grows with their square
 _MOST_MASKS = 32  # in one part; so does the size of its program
 
 
-def solve(problem: Problem, pods: Integers) -> list[Bin]:
+def solve(problem: Problem, counts: list[int]) -> list[Bin]:
+    """Nodes for so many pods of each item."""
+    if is_small(counts):
+        return pack_exactly(problem, counts)
+    pods = np.arange(len(counts)).repeat(counts)
     if len(pods) <= _HANDFUL:
         return drain(problem, merge(problem, [problem.bin_of([pod]) for pod in pods.tolist()]))
     items = ItemTable.of(problem)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from dunnage.kube.resources import EVENTS, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS
+from dunnage.kube.resources import NODE_CLAIMS, NODE_CLASSES, NODE_POOLS
 from support.control_plane import until
 from support.ec2_front import ZONES, Outage
 from support.manifests import ON_DEMAND, daemon_set, deployment, manifest, node_pool, pod, types
@@ -217,9 +217,7 @@ def test_a_pool_that_cannot_be_used_says_why(site):
 
     until(lambda: [each.get("Ready") for each in conditions().values()] == ["False", "False"], "both statuses")
     assert (conditions()["bad"]["ValidationSucceeded"], conditions()["classless"]["NodeClassReady"]) == ("False",) * 2
-    [event] = until(lambda: site.plane.items(EVENTS, "default"), "an Event")
-    assert (event["involvedObject"]["name"], event["reason"]) == ("bad", "ValidationFailed")
-    assert "dunnage.dev/min-savings" in event["message"]
+    described(site, "nodepool/bad", "dunnage  NodePool bad: metadata.annotations.dunnage.dev/min-savings is 'lots'")
 
 
 def test_secrets_stay_out_of_the_log(site):

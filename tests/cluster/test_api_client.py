@@ -13,6 +13,7 @@ from dunnage.kube.mirror import Mirror, key_of
 from dunnage.kube.resources import NAMESPACES, Resource
 from support.cli import ROOT
 from support.control_plane import ControlPlane, until
+from support.manifests import manifest
 from support.processes import Fleet
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
@@ -93,8 +94,26 @@ async def test_a_mirror_pages_and_resumes_without_listing_again(plane, monkeypat
     assert cache.lists == 1
 
 
+async def test_an_optional_kind_is_picked_up_once_it_is_installed(plane, monkeypatch):
+    monkeypatch.setattr("dunnage.kube.mirror._ABSENT_SECONDS", 0.5)
+    cache, names = Cache(), {"kind": "Widget", "plural": "widgets"}
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    spec = {"group": "example.com", "scope": "Cluster", "names": names, "versions": versions}
+    async with Kube(str(plane.kubeconfig)) as kube:
+        mirror = Mirror(kube, Resource("example.com/v1", **names), cache, optional=True)
+        task = asyncio.create_task(mirror.run())
+        await asyncio.to_thread(until, lambda: mirror.current_since, "an absent kind to count as current")
+        plane.apply(manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", spec))
+        plane.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd/widgets.example.com")
+        plane.apply(manifest("example.com/v1", "Widget", "w") | {"data": {"size": "large"}})
+        await asyncio.to_thread(until, lambda: cache == {"w": "large"}, "the widget")
+        task.cancel()
+
+
 def complaint_of(process, text):
-    until(lambda: text in process.log.read_text(), repr(text))
+    assert process.process.wait(120) == 1
+    assert text in process.log.read_text()
     assert "Traceback" not in process.log.read_text()
     return process.log.read_text()
 

@@ -39,6 +39,8 @@ def test_shadow_records_and_advises_and_writes_nothing(site):
     site.running("web", 1)
     until(lambda: "in shadow" in site.dunnage("explain", f"node/{first}").out, "a verdict on the oversized node")
 
+    refused = site.dunnage("publish", "-f", "-", stdin=json.dumps(deployment("sneaked", 1)))
+    assert (refused.code != 0, "apply them with kubectl" in refused.err) == (True, True)
     assert site.calls()
     assert {call["verb"] for call in site.calls()} <= {"get", "list", "watch"}
     assert {call.action for call in site.account.front.calls} <= rights("shadow")

@@ -50,8 +50,10 @@ class Site:
         self._stack.enter_context(self.fleet)
         return self
 
-    def __exit__(self, *failure):
-        return self._stack.__exit__(*failure)
+    def __exit__(self, *_):
+        with self._stack:
+            if self.fleet.processes:  # for whoever has to find out why a test failed
+                (self.fleet.folder / "events.jsonl").write_text(self.dunnage("events").out)
 
     def start(self, mode="act", **settings):
         """Returns the two processes, once the log has all of the cluster."""
@@ -68,8 +70,8 @@ class Site:
         self._accounts.append(f"dunnage-{uuid.uuid4().hex[:8]}")
         return {"KUBECONFIG": str(self.plane.account(self._accounts[-1], *roles))}
 
-    def dunnage(self, *arguments):
-        return dunnage(*arguments, env=self.env)
+    def dunnage(self, *arguments, stdin=""):
+        return dunnage(*arguments, stdin=stdin, env=self.env)
 
     def logged(self, *types):
         """Events of these types, or all."""

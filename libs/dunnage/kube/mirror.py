@@ -11,6 +11,7 @@ from dunnage.kube.resources import Resource
 
 _WATCH_SECONDS = (40, 55)  # spread, so that the watches do not all end together
 _ABSENT_SECONDS = 30
+_LASTING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8.0
 
 
@@ -40,11 +41,12 @@ class Mirror:
         self._version = ""
 
     async def probe(self) -> str:
-        """What stands in the way of listing, if anything."""
+        """What stands in the way of listing that waiting will not cure, if anything."""
         try:
             await self._kube.get(self.resource.path(), {**self._query, "limit": 1})
         except ApiError as error:
-            return "" if self._absent(error) else explain(self.resource, error)
+            if error.status in _LASTING and not self._absent(error):
+                return explain(self.resource, error)
         return ""
 
     async def run(self) -> None:
@@ -57,6 +59,8 @@ class Mirror:
                 await self._watch()
             except ApiError as error:
                 await self._failed(error)
+                if error.status == HTTPStatus.GONE:
+                    pause = _FIRST_PAUSE_SECONDS  # the server is back, however long it was away
             if time.monotonic() - began > _LONGEST_PAUSE_SECONDS:
                 pause = _FIRST_PAUSE_SECONDS
             else:

@@ -50,9 +50,9 @@ def claim_document(claim: Claim, pool: Document) -> Document:
     """It has none of Karpenter's hash annotations, without which Karpenter does not take it for drifted."""
     machine = claim.machine
     chosen = (labels.NODE_POOL, labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE)
-    node_class = {"group": NODE_CLASSES.group, "kind": NODE_CLASSES.kind, "name": machine.labels[labels.NODE_CLASS]}
+    node_class = machine.labels.get(labels.NODE_CLASS, "")
     spec = {
-        "nodeClassRef": node_class,
+        "nodeClassRef": {"group": NODE_CLASSES.group, "kind": NODE_CLASSES.kind, "name": node_class},
         "requirements": [{"key": key, "operator": "In", "values": [machine.labels[key]]} for key in chosen],
         "resources": {"requests": _quantities(claim.requests)},
         "taints": [taint_document(taint) for taint in claim.taints],

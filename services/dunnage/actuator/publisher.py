@@ -30,14 +30,18 @@ class Publisher:
         self._fleet_revision = self._offers_revision = -1
 
     async def run(self) -> None:
+        reported = ""
         while True:
             await asyncio.sleep(_PASS_SECONDS)
             if not self._may_write():
                 continue
             self._owed |= {name: status for name, status in self._wanted() if self._is_news(name, status)}
             problems = await asyncio.gather(*(self._publish(*each) for each in self._owed.items()))
-            if problem := next(filter(None, problems), ""):
+            problem = next(filter(None, problems), "")
+            if problem and problem != reported:
                 _logger.warning("a status could not be written, and will be tried again: %s", problem)
+            reported = problem
+            if problem:
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
 
     def _may_write(self) -> bool:

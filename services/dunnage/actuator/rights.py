@@ -1,12 +1,13 @@
 """Asks the API server up front for the rights that acting takes, rather than finding one missing in mid-drain."""
 
 import asyncio
+from http import HTTPStatus
 from typing import NamedTuple
 
 from dunnage.actuator.calls import SCALABLE
 from dunnage.kube import resources
-from dunnage.kube.client import Kube
-from dunnage.schema.errors import UnreachableError
+from dunnage.kube.client import ApiError, Kube
+from dunnage.runtime.service import UnfitError
 
 
 class Right(NamedTuple):
@@ -32,9 +33,14 @@ TO_SCALE = tuple(Right(verb, resource, "scale") for resource in SCALABLE.values(
 
 
 async def require(kube: Kube, rights: tuple[Right, ...]) -> None:
-    allowed = await asyncio.gather(*(_allowed(kube, right) for right in rights))
+    try:
+        allowed = await asyncio.gather(*(_allowed(kube, right) for right in rights))
+    except ApiError as error:
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            raise UnfitError(str(error)) from None
+        raise
     if missing := [str(right) for right, granted in zip(rights, allowed, strict=True) if not granted]:
-        raise UnreachableError(
+        raise UnfitError(
             f"MODE=act needs rights that these credentials lack: {', '.join(missing)}; "
             "grant the role in deploy/rbac/act.yaml"
         )

@@ -1,6 +1,7 @@
 """Reads the three metrics APIs for every HPA, once a period."""
 
 import asyncio
+import re
 from collections import defaultdict
 from http import HTTPStatus
 
@@ -16,6 +17,7 @@ from dunnage.schema.workloads import Workload
 
 _CUSTOM, _EXTERNAL = "custom.metrics.k8s.io/v1beta2", "external.metrics.k8s.io/v1beta1"
 _POD_METRICS = Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
+_API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?v[0-9a-z]+")
 _SYNTAX = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 # For each source of metrics, so that an adapter that hangs holds up neither the others nor a relist.
 _CALLS_IN_FLIGHT = 4
@@ -77,7 +79,9 @@ class Sampler:
         """The custom metrics API names a kind by its plural, which only discovery knows."""
         if described not in self._resources:
             group = Resource(described.api_version or "v1", described.kind, "")
-            served = (await self._kube.get(group.path()))["resources"]
+            # The API server lets any text stand as an apiVersion here, and it is about to become a path.
+            valid = _API_VERSION.fullmatch(group.api_version)
+            served = (await self._kube.get(group.path())).get("resources", ()) if valid else ()
             plurals = [each["name"] for each in served if each["kind"] == described.kind and "/" not in each["name"]]
             if not plurals:
                 raise ApiError(HTTPStatus.NOT_FOUND, f"{group.api_version} has no kind {described.kind}")

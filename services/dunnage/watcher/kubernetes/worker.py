@@ -10,8 +10,7 @@ from dunnage.kube.mirror import Mirror, explain
 from dunnage.kube.resources import LEASES, NAMESPACES
 from dunnage.kube.settings import KubeSettings
 from dunnage.runtime.context import Context
-from dunnage.runtime.service import Port, Worker
-from dunnage.schema.errors import UnreachableError
+from dunnage.runtime.service import Port, UnfitError, Worker
 from dunnage.schema.system import RivalSeen, ViewLost, ViewSynced
 from dunnage.watcher.kubernetes.compactor import OPTIONAL, WATCHED, Compactor
 from dunnage.watcher.kubernetes.recorder import Recorder
@@ -44,7 +43,7 @@ class ClusterWatcher(Worker):
             named = {"fieldSelector": f"metadata.name={self._settings.karpenter_lease}"}
             mirrors.append(Mirror(kube, LEASES, rival, query=named))
             if problems := _distinct(await asyncio.gather(*(mirror.probe() for mirror in mirrors))):
-                raise UnreachableError("the watcher cannot read the cluster:\n  " + "\n  ".join(problems))
+                raise UnfitError("the watcher cannot read the cluster:\n  " + "\n  ".join(problems))
             health = _Health(kube, port, recorder, mirrors, rival)
             try:
                 async with asyncio.TaskGroup() as tasks:

@@ -13,14 +13,15 @@ from support.cli import dunnage
 PACKERS = ("optimal", "first-fit")
 # The API server refuses it too.
 REFUSED = {"windows-custom-userdata.yaml": "nodeClassRef.group is 'karpenter.k8s.aws/v1'"}
+SPOT_ONLY = ("spot.yaml", "min-values-family.yaml", "min-values-multiple-keys.yaml")
 
 
 @pytest.fixture
 def judged(shared, tmp_path):
-    def plan(*files, packer="optimal", all_placed=True):
+    def plan(*files, packer="optimal", all_placed=True, catalog=shared / "data/ec2-us-east-1.csv"):
         inputs = [argument for file in files for argument in ("-f", str(file))]
-        catalog = ("--catalog", shared / "data/ec2-us-east-1.csv")
-        found = dunnage("plan", *inputs, *catalog, "--set", f"PACKER={packer}", "-o", "json").json()
+        inputs += ["--catalog", catalog]
+        found = dunnage("plan", *inputs, "--set", f"PACKER={packer}", "-o", "json").json()
         (tmp_path / "plan.json").write_text(json.dumps(found))
         command = [sys.executable, "-B", "-m", "referee", "check", *inputs, tmp_path / "plan.json"]
         command += ["--all-placed"] * all_placed
@@ -46,20 +47,26 @@ def test_every_file_is_planned_or_refused_for_a_true_reason(shared):
 def test_the_shop_is_placed_under_every_on_demand_pool(shared, judged, packer):
     manifests = shared / "data/manifests"
     for pools in sorted((manifests / "karpenter-pools").glob("*.yaml")):
-        if pools.name not in (*REFUSED, "spot.yaml"):
+        if pools.name not in (*REFUSED, *SPOT_ONLY):
             found = judged(manifests / "online-boutique.yaml", pools, packer=packer)
             assert sum(len(node["pods"]) for node in found["nodes"]) == 12
             built_in = dunnage("plan", "-f", manifests / "online-boutique.yaml", "-f", pools, "-o", "json").json()
             assert built_in["unschedulable"] == [], pools
 
 
-def test_a_spot_pool_says_how_to_supply_prices(shared, judged):
-    manifests = shared / "data/manifests"
-    found = judged(manifests / "online-boutique.yaml", manifests / "karpenter-pools/spot.yaml", all_placed=False)
+@pytest.mark.parametrize("pools", SPOT_ONLY)
+def test_a_spot_pool_says_how_to_supply_prices(shared, judged, tmp_path, pools):
+    files = (shared / "data/manifests/online-boutique.yaml", shared / "data/manifests/karpenter-pools" / pools)
+    found = judged(*files, all_placed=False)
     assert len(found["unschedulable"]) == 12
     for entry in found["unschedulable"]:
         assert [entry["pools"][0][flag] for flag in ("requirements", "fits", "offering")] == [True, True, False]
         assert "spot_price" in entry["reason"]
+
+    header, *rows = (shared / "data/ec2-us-east-1.csv").read_text().splitlines()
+    priced = [f"{row},{float(row.rpartition(',')[2]) * 0.4:.4f}" for row in rows]
+    (tmp_path / "spot.csv").write_text("\n".join([f"{header},spot_price", *priced]))
+    assert {node["capacityType"] for node in judged(*files, catalog=tmp_path / "spot.csv")["nodes"]} == {"spot"}
 
 
 @pytest.mark.parametrize("packer", PACKERS)

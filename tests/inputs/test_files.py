@@ -50,6 +50,7 @@ SAVED = {
     "nulls": APP.replace("    spec:\n", "    spec:\n      affinity:\n      tolerations: ~\n", 1).replace(
         "{name: web}", "{name: web, creationTimestamp: null}"
     ),
+    "tags": APP.replace('"1.10"', "!!str 1.10").replace("{name: web}", "!!map {name: web, labels: !!null }"),
     "anchors and merges": APP.replace("matchLabels: {", "matchLabels: &own {").replace("{app: web, v", "{<<: *own, v"),
     "a YAML List": yaml.safe_dump({"apiVersion": "v1", "items": OBJECTS, "kind": "List"}),
     "a JSON List": as_list(*OBJECTS),
@@ -125,6 +126,8 @@ BROKEN = {
     "an alias bomb": (laughs("[{}]"), "aliases expand the file past the limit"),
     "a merge bomb": (laughs("{{<<: [{}]}}"), "aliases expand the file past the limit"),
     "an alias of itself": ("kind: Pod\nspec: &a [*a]", "no finished anchor"),
+    "a program's own tag": ("!!python/object/apply:os.getcwd []", "means nothing to Kubernetes"),
+    "one further in": ("kind: Pod\nspec: {nodeName: !Ref node}", "input.yaml:2:18: the tag '!Ref'"),
     "a merge of text": ("kind: Pod\nspec: {<<: a}", "<< must be given a mapping"),
     "too many replicas in all": (as_list(*(deployment(name, 300_000) for name in "ab")), "the limit is 500,000"),
 }

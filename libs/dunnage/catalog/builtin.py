@@ -16,7 +16,7 @@ class _Series(NamedTuple):
     maker: str
     prices: tuple[int, int, int]  # for each vCPU of the c, m and r families
     vcpus: tuple[int, ...]
-    nvme_gb_per_vcpu: float = 0
+    nvme_gb: dict[int, int] = {}  # by vCPUs
 
 
 class _GpuSize(NamedTuple):
@@ -30,11 +30,12 @@ class _GpuSize(NamedTuple):
 
 _GIB_PER_VCPU = {"c": 2, "m": 4, "r": 8}
 _TO_16X = (2, 4, 8, 16, 32, 48, 64)
+_6ID_NVME_GB = {2: 118, 4: 237, 8: 474, 16: 950, 32: 1900, 48: 2850, 64: 3800, 96: 5700, 128: 7600}
 _SERIES = {
     "5": _Series("intel", (42_500, 48_000, 63_000), (*_TO_16X, 96)),
     "5a": _Series("amd", (38_500, 43_000, 56_500), (*_TO_16X, 96)),
     "6i": _Series("intel", (42_500, 48_000, 63_000), (*_TO_16X, 96, 128)),
-    "6id": _Series("intel", (50_400, 59_325, 75_600), (*_TO_16X, 96, 128), nvme_gb_per_vcpu=59.375),
+    "6id": _Series("intel", (50_400, 59_325, 75_600), tuple(_6ID_NVME_GB), _6ID_NVME_GB),
     "6a": _Series("amd", (38_250, 43_200, 56_700), (*_TO_16X, 96, 128, 192)),
     "6g": _Series("aws", (34_000, 38_500, 50_400), (1, *_TO_16X)),
     "7i": _Series("intel", (44_625, 50_400, 66_150), (*_TO_16X, 96, 192)),
@@ -117,7 +118,7 @@ def _general() -> Iterator[InstanceType]:
             for vcpu in _C5_VCPUS if family == "c5" else series.vcpus:
                 interfaces = next(found for least, found in _INTERFACES.items() if vcpu >= least)
                 found = _type(f"{family}.{_size_name(vcpu)}", series.maker, vcpu, vcpu * gib, interfaces, vcpu * price)
-                yield replace(found, local_nvme_gb=int(vcpu * series.nvme_gb_per_vcpu) or None)
+                yield replace(found, local_nvme_gb=series.nvme_gb.get(vcpu))
 
 
 def _burstable() -> Iterator[InstanceType]:

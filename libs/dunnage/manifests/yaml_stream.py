@@ -24,6 +24,11 @@ ALIAS_ALLOWANCE, ALIAS_RATIO = 4_000_000, 50
 _WORDS = {"true": True, "false": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _NUMBER_STARTS = frozenset("-0123456789")
 _MERGE = "<<"
+_NULL_TAG = "tag:yaml.org,2002:null"
+_TAGS = {"!", _NULL_TAG} | {
+    f"tag:yaml.org,2002:{name}"
+    for name in ("str", "int", "float", "bool", "timestamp", "binary", "map", "seq", "merge")
+}
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata", "spec")
 _HINTS = {
     "{{": "if this is a Helm template, pipe in the output of `helm template`",
@@ -84,6 +89,8 @@ class YamlStream:
 
     def _document(self, start: Any) -> Iterator[Parsed]:
         line = start.start_mark.line + 1
+        if getattr(start, "tag", None) is not None:
+            self._check_tag(start)
         if type(start) is events.SequenceStartEvent:
             yield from self._entries()
             return
@@ -116,12 +123,14 @@ class YamlStream:
         if self._values_left < 0:
             self._fail(event.start_mark, f"the object has more than the limit of {MOST_VALUES:,} values")
         kind, aliased = type(event), self._aliased
+        if kind is events.AliasEvent:
+            return self._alias(event, depth)
+        if event.tag is not None:
+            self._check_tag(event)
         if kind is events.ScalarEvent:
             value, end = event.value, event
-            if event.implicit[0]:
+            if event.implicit[0] or event.tag == _NULL_TAG:
                 value = number_or_text(value) if value[:1] in _NUMBER_STARTS else _WORDS.get(value, value)
-        elif kind is events.AliasEvent:
-            return self._alias(event, depth)
         elif depth >= MOST_DEPTH:
             self._fail(event.start_mark, TOO_DEEP)
         elif kind is events.MappingStartEvent:
@@ -169,6 +178,10 @@ class YamlStream:
                 self._fail(start.start_mark, "<< must be given a mapping, or a list of them")
             merged |= source
         return merged | body
+
+    def _check_tag(self, event: Any) -> None:
+        if event.tag not in _TAGS:
+            self._fail(event.start_mark, f"the tag {shown(event.tag)} means nothing to Kubernetes")
 
     def _alias(self, event: Any, depth: int) -> Any:
         if (anchored := self._anchors.get(event.anchor)) is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 FAMILIES = ("services", "constrained", "diverse", "alibaba", "unique")
 DUNNAGE = str(Path(sys.executable).with_name("dunnage"))
-SERVICES, STEP_MINUTES = 120, 15
+SERVICES, STEP_MINUTES = 100, 15
 
 
 def run(*command, env=None):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
@@ -102,7 +102,7 @@ class Cluster:
             self._settings[service] = _parsed(tuple((own | self.state.overrides | pinned).items()))
         return self._settings[service]
 
-    @property
+    @cached_property
     def real(self) -> bool:
         """Any service's word is enough: before its watcher has started, a real cluster looks like an empty one."""
         return any(self.settings(service).cluster_provider == "kubernetes" for service in self.state.services)
@@ -122,6 +122,7 @@ class Cluster:
 
     def reload_settings(self) -> None:
         self._settings.clear()
+        vars(self).pop("real", None)
         self.offers_revision += 1
 
     def reload_catalog(self) -> None:

@@ -25,14 +25,7 @@ class DaemonSets(Reconciler):
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         # Whatever frees room, or may be a daemon's pod. Binding and starting other pods is neither.
-        if (
-            old is None
-            or new is None
-            or new.finished
-            or old.shape is not new.shape
-            or not new.owner
-            or new.tied_to_node
-        ):
+        if not (old and new and new.owner) or new.finished or old.shape is not new.shape or new.tied_to_node:
             self.agenda.update(pod.node for pod in (old, new) if pod is not None and pod.node)
 
     def other_changed(self, data: Payload) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dunnage.cluster.view import Cluster
 from dunnage.manifests.expand import claims_of, pod_of
-from dunnage.schema.events import ObjectDeleted, Output, Payload
+from dunnage.schema.events import Output, Payload
 from dunnage.schema.pods import Pod
 from dunnage.schema.selectors import matches
 from dunnage.schema.workloads import Deployment, Job, LimitRange, ReplicaSet, StatefulSet, Workload
@@ -43,10 +43,7 @@ class Workloads(Reconciler):
         return [workload.subject for workload in self._workloads()]
 
     def other_changed(self, data: Payload) -> None:
-        replaced = self.cluster.last.replaced
-        if isinstance(data, ObjectDeleted) and isinstance(replaced, Workload):
-            self.agenda.update(self.keys())  # others may adopt what it leaves
-        elif isinstance(changed := replaced or data, _KINDS):  # scaled, by whatever event, or applied
+        if isinstance(changed := self.cluster.last.replaced or data, _KINDS):  # scaled, by whatever event, or applied
             self.agenda.add(changed.subject)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:

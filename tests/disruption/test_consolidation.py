@@ -161,7 +161,7 @@ def test_a_node_whose_pods_cost_nothing_to_disrupt_is_empty():
 
 
 def busy_beside_idle():
-    """21% of CPU and 63% of memory in eleven pods, beside 16% and 1% in two, where short-lived pods land for an hour."""
+    """21% of CPU and 63% of memory in eleven pods, beside 16% and 1% in two, where brief pods land for an hour."""
     brief = {"dunnage.dev/sim-run-for": "1m"}
     jobs = [
         {"at": f"{minute}m", "apply": [pod(f"job-{minute}", "100m", "100Mi", annotations=brief, nodeName="large")]}

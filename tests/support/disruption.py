@@ -27,6 +27,8 @@ M5 = ("m5.large", "m5.xlarge", "m5.2xlarge", "m5.4xlarge")  # $0.096, and twice 
 ANY_NUMBER = [{"nodes": "100%"}]
 BUDGETED_AS = {"Empty": "Empty", "Underutilized": "Underutilized", "StandIn": "Underutilized", "Drifted": "Drifted"}
 
+_READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+
 catalog = cache(load_catalog)
 
 
@@ -59,6 +61,10 @@ def running(app, placement, cpu="1", memory="1Gi", **spec):
     """A Deployment, and its pods: so many on each node."""
     hosts = [host for host, count in placement.items() for _ in range(count)]
     pods = [pod(f"{app}-{i}", cpu, memory, {"app": app}, nodeName=host, **spec) for i, host in enumerate(hosts)]
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": app, "controller": True}
+    for each in pods:
+        each["metadata"]["ownerReferences"] = [owner]
+        each["status"] = {"phase": "Running"} | _READY
     return [deployment(app, len(hosts), cpu, memory, **spec), *pods]
 
 

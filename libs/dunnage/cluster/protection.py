@@ -32,9 +32,10 @@ def pod_protection(pod: Pod, now: datetime) -> PodProtected | None:
     shape = pod.shape
     if not pod.active or not (shape.do_not_disrupt or shape.do_not_disrupt_for):
         return None
-    if shape.do_not_disrupt or not shape.do_not_disrupt_for or pod.started is None:
+    started = pod.started or (pod.created if pod.phase == "Running" else None)
+    if shape.do_not_disrupt or not shape.do_not_disrupt_for or started is None:
         return PodProtected(pod.key)
-    until = pod.started + shape.do_not_disrupt_for
+    until = started + shape.do_not_disrupt_for
     return PodProtected(pod.key, until) if now < until else None
 
 

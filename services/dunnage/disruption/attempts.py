@@ -14,10 +14,10 @@ from dunnage.disruption.trials import Trials
 from dunnage.schema.disruption import Method, Reason
 from dunnage.schema.holds import Hold, InShadow
 
-LOOK_EVERY = timedelta(minutes=1)
+LOOK_EVERY = timedelta(minutes=5)
 
 _TRIALS_A_SEARCH = 24
-_NODES_A_LOOK = 6
+_NODES_A_LOOK = 4
 
 Attempt = Callable[[Candidate], Proposal | Hold]
 

@@ -100,7 +100,10 @@ class Progress:
             return deletions
         if wave := drain.wave():
             left = [pod for pod in drain.unevicted if not pod.tied_to_node]
-            if self._voluntary and (hold := self._stranded([pod for pod in wave if not pod.tied_to_node], left)):
+            # Without steering, pods seldom land as planned. Then, as in Karpenter, room that can be bought will do.
+            may_buy = not self._cluster.settings("scheduler").steers
+            next_out = [pod for pod in wave if not pod.tied_to_node]
+            if self._voluntary and (hold := self._stranded(next_out, left, may_buy=may_buy)):
                 return self._cancel("NoRoom", hold)
             return [events.EvictionRequested(pod.key, pod.uid) for pod in wave]
         self.waits_on_others = drain.waits_on_others
@@ -129,7 +132,7 @@ class Progress:
         allowances = filter(None, (budgets.allowance(pool, VOLUNTARY[self._decision.reason]) for pool in own))
         return next((allowance.spent for allowance in allowances if not allowance.limit), None)
 
-    def _stranded(self, next_out: list[Pod], left: list[Pod]) -> holds.NoRoom | None:
+    def _stranded(self, next_out: list[Pod], left: list[Pod], *, may_buy: bool = False) -> holds.NoRoom | None:
         """Whether the next pods to go still fit where they were promised or, failing that, all that are left anywhere.
 
         Promises are checked a host at a time, since a greedy plan may not find a tight packing a second time.
@@ -140,16 +143,16 @@ class Progress:
             by_host.setdefault(promises[pod.key].host if pod.key in promises else "", []).append(pod)
         if all(name and _ready(hosts[name]) and not self._unplaced(pods, name) for name, pods in by_host.items()):
             return None
-        return next((holds.NoRoom(pod.key) for pod in self._unplaced(left)), None)
+        return next((holds.NoRoom(pod.key) for pod in self._unplaced(left, may_buy=may_buy)), None)
 
-    def _unplaced(self, pods: list[Pod], only: str = "") -> list[Pod]:
+    def _unplaced(self, pods: list[Pod], only: str = "", *, may_buy: bool = False) -> list[Pod]:
         request = Request(
             pods,
             self._now,
             self._settings,
             without=frozenset(host.name for host, _ in self._leaving),
-            destination=(lambda host: host.name == only) if only else _ready,
-            may_buy=False,
+            destination=(lambda host: host.name == only) if only else None if may_buy else _ready,
+            may_buy=may_buy,
             explain=False,
         )
         return self._planner.plan(request).unplaced

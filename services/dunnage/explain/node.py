@@ -109,7 +109,7 @@ def explain(story: Story, key: str) -> Explanation:
     facts = {
         "state": state,
         "bought": bought,
-        "stays": [{"method": m, "reason": describe(hold), **msgspec.to_builtins(hold)} for m, hold in reasons],
+        "stays": [{"method": m, "message": describe(hold), **msgspec.to_builtins(hold)} for m, hold in reasons],
         "move": decision and _move_facts(decision, going_to),
         "history": [{"time": time, "event": text} for time, text in history],
     }

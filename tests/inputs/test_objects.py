@@ -2,8 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dunnage.manifests.compact import compact, identify
-from dunnage.schema.errors import InputError
+from dunnage.manifests.compact import compact, deletions_of
 from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.nodes import NodeClaim
 from dunnage.schema.pools import Budget, NodeOverlay
@@ -113,13 +112,12 @@ OBJECTS = {
 @pytest.mark.parametrize(("body", "expected"), OBJECTS.values(), ids=list(OBJECTS))
 def test_object(body, expected):
     assert payloads_of(body) == [expected]
-    assert identify(body).subject == expected.subject
+    assert [each.subject for each in deletions_of(body)] == [expected.subject]
 
 
 def test_a_deletion_needs_only_a_name():
-    assert identify({"kind": "Deployment", "metadata": {"name": "a"}}) == ObjectDeleted("deployment", "default/a")
-    with pytest.raises(InputError, match="kind is 'Service'"):
-        identify(manifest("v1", "Service", "a"))
+    items = [{"kind": kind, "metadata": {"name": "a"}} for kind in ("Service", "Deployment")]
+    assert deletions_of({"kind": "List", "items": items}) == [ObjectDeleted("deployment", "default/a")]
 
 
 def test_a_node():

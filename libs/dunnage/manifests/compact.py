@@ -37,17 +37,8 @@ def compact_field(field: Field) -> list[Payload]:
     return payloads
 
 
-def identify(body: Mapping[str, Any]) -> ObjectDeleted:
-    """The deletion of this one object. Only its kind, name and namespace are read."""
-    document = _named(Field(body, ""))
-    deletions = identify_all(body)
-    if len(deletions) != 1:
-        document["kind"].fail("is not a kind that is kept, so there is none to delete")
-    return deletions[0]
-
-
-def identify_all(body: Mapping[str, Any]) -> list[ObjectDeleted]:
-    """The same for a List too, passing over the kinds that are not kept."""
+def deletions_of(body: Mapping[str, Any]) -> list[ObjectDeleted]:
+    """Of this object, or of each in this List, if its kind is kept. Only kinds, names and namespaces are read."""
     deletions = []
     for document, kind in _modelled(Field(body, "")):
         if kind.stored_as is not None:

@@ -13,7 +13,7 @@ from nats.errors import Error as NatsError
 
 from dunnage.cluster.hpas import samples_from
 from dunnage.eventlog.subjects import Subjects
-from dunnage.manifests.compact import identify_all
+from dunnage.manifests.compact import deletions_of
 from dunnage.manifests.expand import admit
 from dunnage.manifests.load import Inputs, load_documents
 from dunnage.manifests.read import Document, decode_json
@@ -95,7 +95,7 @@ class Door:
             raise InputError(f"no such subject; send to {self._subjects.apply} or {self._subjects.delete}")
         body = decode_json(message.data, "request")
         if message.subject == self._subjects.delete:
-            return Inputs([*identify_all(body)], [])
+            return Inputs([*deletions_of(body)], [])
         payloads, warnings = load_documents([Document("", body)], [])
         if body["kind"] == "PodMetricsList":
             # A harness's poll becomes one small event for each HPA that reads it.

@@ -194,7 +194,7 @@ def measure(pods, folder):
             memory[service] = peak_mib(process)
     slowest, largest = max(started, key=lambda service: started[service][1]), max(memory, key=memory.get)
     return [
-        f"{folded['events'] / folded['seconds']:,.0f}",
+        f"{folded['events'] / folded['cpuSeconds']:,.0f}",
         f"{megabytes:.1f}",
         f"{writing:.2f}",
         f"{started[slowest][1]:.1f} ({slowest})",

@@ -1,5 +1,10 @@
 """Credentials and TLS, against servers that require them."""
 
+import base64
+import json
+import os
+
+import nkeys
 import pytest
 import trustme
 
@@ -22,6 +27,36 @@ def files(tmp_path_factory):
     return folder
 
 
+def issue_credentials(path):
+    """Writes a user's .creds file, and returns the configuration of a server that trusts its operator."""
+
+    def key(prefix):
+        return nkeys.from_seed(nkeys.encode_seed(os.urandom(32), prefix))
+
+    def token(issuer, subject, **claims):
+        def encoded(raw):
+            return base64.urlsafe_b64encode(raw).rstrip(b"=")
+
+        body = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "nats": claims | {"version": 2}}
+        signed = b".".join(encoded(json.dumps(part).encode()) for part in ({"typ": "JWT", "alg": "ed25519-nkey"}, body))
+        return (signed + b"." + encoded(issuer.sign(signed))).decode()
+
+    operator, user = key(nkeys.PREFIX_BYTE_OPERATOR), key(nkeys.PREFIX_BYTE_USER)
+    account, system = key(nkeys.PREFIX_BYTE_ACCOUNT), key(nkeys.PREFIX_BYTE_ACCOUNT)
+    unlimited = dict.fromkeys(("subs", "data", "payload"), -1)
+    limits = unlimited | dict.fromkeys(("conn", "mem_storage", "disk_storage"), -1)
+    parts = {"NATS USER JWT": token(account, user, type="user", **unlimited), "USER NKEY SEED": user.seed.decode()}
+    path.write_text("".join(f"-----BEGIN {n}-----\n{text}\n------END {n}------\n" for n, text in parts.items()))
+    accounts = {
+        account.public_key.decode(): token(operator, account, type="account", limits=limits),
+        system.public_key.decode(): token(operator, system, type="account"),
+    }
+    return (
+        f"operator: {token(operator, operator, type='operator')}\nsystem_account: {system.public_key.decode()}\n"
+        f"resolver: MEMORY\nresolver_preload: {json.dumps(accounts)}"
+    )
+
+
 @pytest.fixture(scope="module")
 def servers(files):
     tls = f'cert_file: "{files}/server-cert", key_file: "{files}/server-key", ca_file: "{files}/ca", verify: true'
@@ -29,9 +64,11 @@ def servers(files):
         NatsServer(files / "1", f'authorization {{ user: us, password: "{SECRET}" }}') as user,
         NatsServer(files / "2", f'authorization {{ token: "{SECRET}" }}') as token,
         NatsServer(files / "3", f"tls {{ {tls} }}") as mutual,
+        NatsServer(files / "4", issue_credentials(files / "creds")) as signed,
     ):
+        (files / "creds-crlf").write_bytes((files / "creds").read_bytes().replace(b"\n", b"\r\n"))
         ports = {"user": user.port, "token": token.port, "tls": mutual.port, "nobody": free_port()}
-        yield {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+        yield {name: f"127.0.0.1:{port}" for name, port in (ports | {"signed": signed.port}).items()}
 
 
 CLIENT = {"NATS_CERT": "{files}/client-cert", "NATS_KEY": "{files}/client-key"}
@@ -39,6 +76,8 @@ CASES = {  # NATS_URL and other settings, then the exit code and what is said
     "a user": ("{user}", {"NATS_USER": "us", "NATS_PASSWORD": SECRET}, 0, NO_LOG_YET),
     "a user in the address": (f"nats://us:{SECRET}@{{user}}", {}, 0, NO_LOG_YET),
     "a token": ("{token}", {"NATS_TOKEN": SECRET}, 0, NO_LOG_YET),
+    "a .creds file": ("{signed}", {"NATS_CREDS": "{files}/creds"}, 0, NO_LOG_YET),
+    "a .creds file saved on Windows": ("{signed}", {"NATS_CREDS": "{files}/creds-crlf"}, 0, NO_LOG_YET),
     "several addresses, one down": ("{nobody}, {token}", {"NATS_TOKEN": SECRET}, 0, NO_LOG_YET),
     "mutual TLS": ("tls://{tls}", {"NATS_CA": "{files}/ca", **CLIENT}, 0, NO_LOG_YET),
     "no credentials": ("{user}", {}, 1, "refuses our credentials"),

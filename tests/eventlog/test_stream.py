@@ -110,6 +110,16 @@ async def test_a_lease_has_one_holder_until_it_is_released(bus):
     assert await bus.leases.hold("hpa", Holder("two"))
 
 
+async def test_buckets_that_are_deleted_are_made_again(bus):
+    await bus.client.jetstream().delete_key_value(bus.subjects.leases)
+    await bus.client.jetstream().delete_object_store(bus.subjects.snapshots)
+    with pytest.raises(UnreachableError):
+        await bus.leases.hold("hpa", Holder("one"))
+    assert await bus.leases.hold("hpa", Holder("one"))
+    await bus.shelf.put(shelved := Shelved(Mark(1, 1), wall_clock()), b"state")
+    assert await bus.shelf.get(shelved) == b"state"
+
+
 async def test_a_lease_runs_out(bus_env):
     async with open_bus(bus_env | {"LEASE_DURATION": "1s"}) as bus, asyncio.timeout(20):
         began = asyncio.get_running_loop().time()

@@ -145,6 +145,32 @@ def test_a_frozen_leader_that_wakes_neither_decides_nor_launches_again(tmp_path)
         assert frozen.metric("dunnage_leader") == 0
 
 
+def test_a_full_server_acknowledges_nothing_that_it_has_not_stored(tmp_path):
+    async def fill(bus):
+        manager = bus.client.jetstream()
+        await manager.add_stream(name="ballast")
+        with contextlib.suppress(nats.errors.Error):
+            for _ in range(100):
+                await manager.publish("ballast", bytes(200_000))
+
+    server = NatsServer(tmp_path / "nats", jetstream="max_file_store: 8MB")
+    with server, Fleet(tmp_path, {"NATS_URL": server.url}) as fleet:
+        process = fleet.start(*CORE).wait_ready()
+        apply(fleet.env, QUICK_CLOUD, POOL)
+        with Load(fleet.env) as load:
+            load.goes_on()
+            on_bus(fleet.env, fill)
+            wait_for(lambda: process.get("/readyz")[0] == 503, 60, "/readyz to say that NATS is full")
+            print(process.get("/readyz"))
+            time.sleep(3)
+            stored = {event["subject"] for event in events(fleet.env)}
+            assert stored >= {f"pod/{key}" for key in dict(load.acknowledged)}
+            on_bus(fleet.env, lambda bus: bus.client.jsm().delete_stream("ballast"))
+            load.goes_on()
+        check(fleet.env, load.acknowledged)
+        process.wait_ready()
+
+
 def test_lose_the_stream_leader_of_three_servers(tmp_path):
     async def stream(bus):
         return await bus.client.jsm().stream_info(bus.subjects.stream)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import ssl
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import nats.errors
 import nats.js.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 
 from dunnage.eventlog.settings import BusSettings
 from dunnage.schema.errors import InputError, UnreachableError
@@ -18,6 +19,7 @@ from dunnage.schema.errors import InputError, UnreachableError
 _logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 1
+_CREDS = re.compile(r"BEGIN NATS USER JWT-+\n\S+\n.*BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n", re.DOTALL)
 # A server that refuses a client may hang up before its reason has been read.
 _HUNG_UP = "the server hung up, as it does when it stops or refuses our credentials"
 
@@ -28,6 +30,8 @@ def cause_of(error: BaseException) -> str:
             return description
         case nats.js.errors.ServiceUnavailableError() | nats.errors.NoRespondersError():
             return "JetStream does not answer; is it enabled (nats-server -js)?"
+        case nats.js.errors.NoStreamResponseError():
+            return "the stream does not answer"
         case TimeoutError():
             return "no answer in time"
         case ConnectionRefusedError():
@@ -114,24 +118,26 @@ class Connection:
 
 
 def _security(settings: BusSettings) -> dict[str, Any]:
-    for name in ("nats_creds", "nats_ca", "nats_cert", "nats_key"):
-        if path := getattr(settings, name):
-            try:
-                content = Path(path).read_bytes()
-            except OSError as error:
-                # The value is not shown: it is easy to give a file's content in place of its path.
-                raise InputError(f"setting {name.upper()}: cannot read the file: {error.strerror}") from None
-            if name == "nats_creds" and not (b"BEGIN NATS USER JWT" in content and b"BEGIN USER NKEY SEED" in content):
-                raise InputError("setting NATS_CREDS: the file does not hold a user's JWT and seed")
+    files = {name: _read(settings, name) for name in ("nats_creds", "nats_ca", "nats_cert", "nats_key")}
+    if settings.nats_creds and not _CREDS.search(files["nats_creds"]):
+        raise InputError("setting NATS_CREDS: the file does not hold a user's JWT and seed")
     if bool(settings.nats_user) != bool(settings.nats_password):
         raise InputError("settings NATS_USER and NATS_PASSWORD: give both or neither")
     return {
         "user": settings.nats_user or None,
         "password": settings.nats_password or None,
         "token": settings.nats_token or None,
-        "user_credentials": settings.nats_creds or None,
+        "user_credentials": RawCredentials(files["nats_creds"]) if settings.nats_creds else None,
         "tls": _tls(settings) if settings.nats_ca or settings.nats_cert or settings.nats_key else None,
     }
+
+
+def _read(settings: BusSettings, name: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace") if (path := getattr(settings, name)) else ""
+    except OSError as error:
+        # The value is not shown: it is easy to give a file's content in place of its path.
+        raise InputError(f"setting {name.upper()}: cannot read the file: {error.strerror}") from None
 
 
 def _tls(settings: BusSettings) -> ssl.SSLContext:

@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 from nats.aio.client import Client
-from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError, NoStreamResponseError
 from nats.js.kv import KeyValue
 
 from dunnage.eventlog.connection import reaching
@@ -18,8 +18,10 @@ class BucketLeases:
         self._client, self._name = client, bucket
         self._js = client.jetstream(timeout=REQUEST_SECONDS)
         self._bucket: KeyValue | None = None
+        self._replicas = 1
 
     async def prepare(self, seconds: float, replicas: int) -> None:
+        self._replicas = replicas
         with reaching(self._client, "make the leases"):
             try:
                 bucket = await self._js.key_value(self._name)
@@ -41,6 +43,9 @@ class BucketLeases:
             except KeyWrongLastSequenceError:
                 current, _ = await self._read(service)
                 return current is not None and current.name == holder.name
+            except NoStreamResponseError:
+                await self.prepare(self.seconds, self._replicas)  # in case someone has deleted the bucket
+                raise
             return True
 
     async def release(self, service: str, name: str) -> None:

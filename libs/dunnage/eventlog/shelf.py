@@ -32,8 +32,10 @@ class Shelf:
         self._client, self._bucket = client, bucket
         self._js = client.jetstream(timeout=REQUEST_SECONDS)
         self._stream, self._entries = f"OBJ_{bucket}", f"$O.{bucket}.M."
+        self._replicas = 1
 
     async def prepare(self, replicas: int) -> None:
+        self._replicas = replicas
         with reaching(self._client, "make the snapshot store"):
             try:
                 await self._js.object_store(self._bucket)
@@ -56,6 +58,7 @@ class Shelf:
         )
 
     async def put(self, shelved: Shelved, snapshot: bytes) -> None:
+        await self.prepare(self._replicas)  # in case someone has deleted the bucket
         with reaching(self._client, "store a snapshot"):
             await (await self._js.object_store(self._bucket)).put(shelved.name, snapshot)
 

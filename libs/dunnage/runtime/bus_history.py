@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dunnage.eventlog.bus import Bus
 from dunnage.eventlog.messages import Mark, Message, unpack
-from dunnage.eventlog.store import Batch, LogChangedError
+from dunnage.eventlog.store import Batch, Log, LogChangedError
 from dunnage.runtime import snapshot
 from dunnage.runtime.history import Decode, History
 from dunnage.runtime.replica import ServiceTypes
@@ -21,6 +21,22 @@ from dunnage.schema.system import LogTrimmed
 # Longer than a cluster takes to elect a leader.
 _PATIENCE_SECONDS = 15
 _RETRY_SECONDS = 0.5
+
+
+async def persevere(log: Log, mark: Mark, patience: float = _PATIENCE_SECONDS) -> AsyncGenerator[Batch, None]:
+    """Follows the log through outages of up to so many seconds."""
+    failing_since = None
+    while True:
+        try:
+            async with contextlib.aclosing(log.follow(mark)) as batches:
+                async for batch in batches:
+                    mark, failing_since = batch.messages[-1].mark if batch.messages else mark, None
+                    yield batch
+        except UnreachableError as error:
+            failing_since = failing_since or time.monotonic()
+            if isinstance(error, LogChangedError) or time.monotonic() - failing_since > patience:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 class BusHistory(History):
@@ -58,7 +74,7 @@ class BusHistory(History):
                         return
 
     def _batches(self, patience: float) -> Generator[list[Message], None, None]:
-        batches, loop = self._persevere(patience), self._runner.get_loop()
+        batches, loop = persevere(self._bus.log, self._start, patience), self._runner.get_loop()
 
         async def step() -> list[Message]:
             return (await anext(batches)).messages
@@ -69,20 +85,6 @@ class BusHistory(History):
         finally:
             if not loop.is_closed() and not loop.is_running():
                 loop.run_until_complete(batches.aclose())
-
-    async def _persevere(self, patience: float) -> AsyncGenerator[Batch, None]:
-        mark, failing_since = self._start, None
-        while True:
-            try:
-                async with contextlib.aclosing(self._bus.log.follow(mark)) as batches:
-                    async for batch in batches:
-                        mark, failing_since = batch.messages[-1].mark if batch.messages else mark, None
-                        yield batch
-            except UnreachableError as error:
-                failing_since = failing_since or time.monotonic()
-                if isinstance(error, LogChangedError) or time.monotonic() - failing_since > patience:
-                    raise
-            await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _checked(stored: bytes) -> bytes:

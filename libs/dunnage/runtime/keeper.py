@@ -53,9 +53,10 @@ class Keeper:
                 if await self._due():
                     await self._take()
                     await self._tidy()
-            except UnreachableError as error:
+            except Exception as error:
+                # The log only grows meanwhile, which is no reason to stop deciding.
                 self._failed()
-                _logger.warning("%s", error)
+                _logger.warning("no snapshot: %s", error, exc_info=not isinstance(error, UnreachableError))
                 await asyncio.sleep(5 * pause)
 
     async def _due(self) -> bool:

@@ -64,9 +64,9 @@ def load(snapshot: bytes, services: ServiceTypes) -> Replica:
         }
         payloads = itertools.starmap(decode_payload, map(_OBJECT.decode, lines))
         cluster = Cluster(header.cluster, (payload for payload in payloads if isinstance(payload, Object)))
-    except _UNREADABLE as error:
-        raise SnapshotError(f"it is damaged: {error}") from None
-    return Replica(services, cluster, states)
+        return Replica(services, cluster, states)
+    except (*_UNREADABLE, LookupError) as error:  # the last, if its state names an object that it lacks
+        raise SnapshotError(f"it is damaged: {error!r}") from None
 
 
 def check(snapshot: bytes) -> None:

@@ -9,6 +9,7 @@ from dunnage.assembly.settings import Given
 from dunnage.eventlog.bus import Bus
 from dunnage.eventlog.messages import pack, unpack
 from dunnage.eventlog.settings import BusSettings
+from dunnage.runtime.bus_history import persevere
 from dunnage.runtime.live import wall_clock
 from dunnage.runtime.replica import Replica
 from dunnage.runtime.restore import restore
@@ -37,7 +38,7 @@ async def append_facts(bus: Bus, source: str, facts: Sequence[Output]) -> int:
 async def follow(bus: Bus) -> AsyncGenerator[Replica, None]:
     """The same replica each time that it has caught up: at first, after new events, and each second without any."""
     replica, mark = await restore(bus, SERVICES.values())
-    async with contextlib.aclosing(bus.log.follow(mark)) as batches:
+    async with contextlib.aclosing(persevere(bus.log, mark)) as batches:
         async for batch in batches:
             for message in batch.messages:
                 for event in unpack(message, decode):

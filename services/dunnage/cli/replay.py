@@ -60,20 +60,22 @@ def replay(
 
 
 def _fold(history: History, output: Format) -> None:
-    began, replica, events = time.monotonic(), history.replica(), 0
+    began, replica, events = time.process_time(), history.replica(), 0
     for event in history.events():
         replica.apply(event)
         events += 1
     seconds, pods, nodes = (
-        time.monotonic() - began,
+        time.process_time() - began,
         len(replica.cluster.pods.by_key),
         len(replica.cluster.fleet.by_node),
     )
     if output == Format.JSON:
-        print_json({"events": events, "seq": replica.seq, "pods": pods, "nodes": nodes, "seconds": round(seconds, 3)})
+        print_json(
+            {"events": events, "seq": replica.seq, "pods": pods, "nodes": nodes, "cpuSeconds": round(seconds, 3)}
+        )
     else:
         reached = f"{counted(pods, 'pod')} and {counted(nodes, 'node')}"
-        print(f"Folded {counted(events, 'event')} in {seconds:.2f}s, to a cluster of {reached}.")
+        print(f"Folded {counted(events, 'event')} in {seconds:.2f}s of CPU, to a cluster of {reached}.")
         print("No decision was checked: add --verify for that.")
 
 

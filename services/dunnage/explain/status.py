@@ -55,6 +55,9 @@ def _warnings(cluster: Cluster, now: datetime) -> Iterator[str]:
         yield "Voluntary disruption is paused; `dunnage resume` ends that."
     if not cluster.all(NodePool):
         yield "There is no NodePool, so no node can be bought."
+    for name, refused in cluster.all(NodePool).items():
+        if refused.refusal:
+            yield f"The pool {name} was refused as it is now written: {refused.refusal}"
     for name, resolved in sorted(cluster.state.resolved_classes.items()):
         if resolved.problem:
             yield f"The node class {name} launches nothing: {resolved.problem}"

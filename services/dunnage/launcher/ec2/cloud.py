@@ -85,7 +85,7 @@ class Ec2Cloud:
             if (pool := port.cluster.all(NodePool).get(claim.pool)) is None:
                 return Launch(code="PoolDeleted")
             resolution = await self._classes.resolved(port, pool.node_class)
-            self._unanswered[claim.name] = order_for(port.cluster, resolution, request)
+            self._unanswered[claim.name] = order_for(port.cluster, resolution, claim, request)
         order = self._unanswered[claim.name]
         if not order.overrides:
             return order.refused("Unsupported", "the node class has no image, subnet or reservation for these types")

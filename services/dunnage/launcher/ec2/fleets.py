@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dunnage.catalog.sizes import capacity
+from dunnage.cluster.state import Claim
 from dunnage.cluster.view import Cluster
 from dunnage.launcher.cloud import Instance, Launch, grouped_refusals
 from dunnage.launcher.ec2.api import Reply
@@ -13,6 +14,7 @@ from dunnage.launcher.ec2.images import image_for
 from dunnage.launcher.ec2.node_classes import Resolution, Subnet
 from dunnage.launcher.ec2.tags import tag_specifications
 from dunnage.launcher.ec2.templates import Variant
+from dunnage.scheduling.listing import RESERVATION_ID
 from dunnage.schema.labels import RESERVED, SPOT
 from dunnage.schema.provisioning import LaunchRequested
 from dunnage.schema.units import PODS
@@ -126,10 +128,11 @@ class Order:
         ]
 
 
-def order_for(cluster: Cluster, resolution: Resolution, request: LaunchRequested) -> Order:
+def order_for(cluster: Cluster, resolution: Resolution, claim: Claim, request: LaunchRequested) -> Order:
     """Choices for which the class has no image, subnet or reservation are left out."""
     subnets = {subnet.zone: subnet for subnet in sorted(resolution.subnets, key=lambda one: one.free_addresses)}
-    by_room = sorted(resolution.reservations, key=lambda one: one.available)
+    planned = claim.machine.labels.get(RESERVATION_ID)
+    by_room = sorted(resolution.reservations, key=lambda one: (one.id == planned, one.available))
     reservations = {(one.instance_type, one.zone): one.id for one in by_room}
     overrides = []
     for choice in request.choices:

@@ -65,7 +65,7 @@ class NodeClasses:
 
     async def refresh(self, port: Port) -> None:
         """Resolves the classes in use that have changed or are due."""
-        names = sorted({pool.node_class for pool in port.cluster.all(NodePool).values()})
+        names = sorted({pool.node_class for pool in port.cluster.all(NodePool).values() if pool.node_class})
         for name in names:
             await self._attempt(port, name)
         self._attempts = {name: attempt for name, attempt in self._attempts.items() if name in names}

@@ -118,6 +118,12 @@ def test_a_recorded_step_does_not_undo_the_change(busy):
     assert {node["instanceType"] for node in answer["whatif"]["nodes"]} == {"r5.large"}
 
 
+def test_another_catalogue_prices_the_what_if_alone(steady, tmp_path):
+    (dearer := tmp_path / "dearer.csv").write_text(dunnage("catalog").out.replace(",0.096", ",0.192"))
+    answer = whatif(steady, "--catalog", dearer, "--since", "1h")
+    assert [answer[run]["cost"] for run in ("recorded", "whatif")] == [0.096, 0.192]
+
+
 def test_a_saving_that_leaves_pods_pending_is_warned_of(steady):
     answer = whatif(steady, "--set", "MAX_COST_PER_HOUR=0.01")
     assert answer["whatif"]["cost"] == 0

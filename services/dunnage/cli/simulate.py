@@ -59,11 +59,7 @@ def simulate(
     tally = simulation.tally
     runs = [(format_duration(tally.end - START), tally)]
     sheets = [figures.totals(runs), figures.fleet(tally), figures.evictions(runs), figures.unschedulable(tally)]
-    if output == Format.JSON:
-        print_json(tally.summary() | {"warnings": warnings})
-    else:
-        _print_story(story.lines)
-        print_sheets(console(), [*sheets[1:], sheets[0]])
+    # Before printing, which a closed pipe cuts short.
     if report is not None:
         names = ", ".join(payload.name for payload in payloads if isinstance(payload, Scenario)) or ", ".join(files)
         done = f"{counted(tally.count(LAUNCH), 'node')} launched and {counted(tally.count(EVICTION), 'eviction')}"
@@ -71,6 +67,11 @@ def simulate(
         sentences = [f"{runs[0][0]} cost {format_dollars(tally.cost)}, with {done}."]
         sentences += [f"Settings: {', '.join(settings)}."] * bool(settings) + [f"Warning: {w}" for w in warnings]
         write_report(report, f"Simulation: {names}", sentences, runs, sheets)
+    if output == Format.JSON:
+        print_json(tally.summary() | {"warnings": warnings})
+    else:
+        _print_story(story.lines)
+        print_sheets(console(), [*sheets[1:], sheets[0]])
 
 
 def _read(files: Sequence[str], catalog: Catalog) -> Inputs:

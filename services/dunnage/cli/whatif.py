@@ -10,7 +10,7 @@ import typer
 from dunnage.assembly.settings import Given
 from dunnage.catalog.load import load_catalog
 from dunnage.cli.history import open_history
-from dunnage.cli.options import Format, LogFile, OutputFormat, Sets, given_settings
+from dunnage.cli.options import CatalogFile, Format, LogFile, OutputFormat, Sets, Zones, given_settings
 from dunnage.cli.output import console, print_json, warn
 from dunnage.cli.runs import ReportFile, check_writable, print_sheets, progress_bars, write_report
 from dunnage.manifests.fields import parse_time
@@ -43,6 +43,8 @@ def whatif(
     log: LogFile = None,
     report: ReportFile = None,
     output: OutputFormat = Format.TEXT,
+    catalog: CatalogFile = None,
+    zones: Zones = None,
 ) -> None:
     """Run a recording's demand again under other settings or pools, and compare.
 
@@ -55,24 +57,27 @@ def whatif(
     objects = {payload.subject: payload for payload in payloads if isinstance(payload, Object)}
     if files and not objects:
         raise InputError(f"{', '.join(files)}: holds no object that would change anything")
-    changes = Changes(Given(given.deciding, tuple(name for name in given.pinned if name in given.deciding)), objects)
+    settings = Given(given.deciding, tuple(name for name in given.pinned if name in given.deciding))
+    machines = load_catalog(catalog, zones)
+    changes = Changes(settings, objects, machines if catalog or zones else None)
 
     with progress_bars() as bar:
         with open_history(log, given) as history:
-            recording = read_recording(history.replica(), history.events(), *window, load_catalog())
+            recording = read_recording(history.replica(), history.events(), *window, machines)
         comparison = compare(recording, changes, swept, bar)
     warnings += comparison.warnings()
     for warning in warnings:
         warn(warning)
 
+    # Before printing, which a closed pipe cuts short.
+    if report is not None:
+        sentences = comparison.sentences() + [f"Warning: {warning}" for warning in warnings]
+        write_report(report, "What if", sentences, comparison.runs, comparison.sheets())
     if output == Format.JSON:
         print_json(comparison.document() | {"warnings": warnings})
     else:
         console().print("\n".join(comparison.sentences()), soft_wrap=True)
         print_sheets(console(), comparison.sheets())
-    if report is not None:
-        sentences = comparison.sentences() + [f"Warning: {warning}" for warning in warnings]
-        write_report(report, "What if", sentences, comparison.runs, comparison.sheets())
 
 
 def _combinations(sweeps: Sequence[str]) -> list[dict[str, str]]:

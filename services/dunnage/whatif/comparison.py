@@ -39,7 +39,8 @@ class Comparison:
     @property
     def runs(self) -> Runs:
         swept = [(" ".join(f"{name}={value}" for name, value in each.items()), tally) for each, tally in self.sweep]
-        return [("recorded", self.recording.tally), ("what if", self.whatif), *swept]
+        asked = [] if swept and self.whatif is self.control else [("what if", self.whatif)]
+        return [("recorded", self.recording.tally), *asked, *swept]
 
     @property
     def control_error(self) -> float | None:
@@ -56,6 +57,7 @@ class Comparison:
         model = "Simulating Karpenter's method" if shadowed else "With nothing changed, the simulator"
         error = "" if self.control_error is None else f", {self.control_error:+.2%} from the recording"
         changed = [f"{name}={value}" for name, value in self.changes.settings.values.items()] + [*self.changes.objects]
+        changed += ["the catalogue"] if self.changes.catalog else []
         return [
             f"You paid {_bill(recorded)}; {would} {_bill(self.whatif)}.",
             f"Window: {format_time(recorded.start)} to {format_time(recorded.end)} ({span}).",
@@ -84,12 +86,13 @@ class Comparison:
         return found
 
     def sheets(self) -> list[Sheet]:
+        compared = self.runs[: -len(self.sweep) or None]
         names = [*self.sweep[0][0]] if self.sweep else []
         swept = [([*settings.values()], tally) for settings, tally in self.sweep]
         return [
-            figures.totals(self.runs[:2]),
+            figures.totals(compared),
             figures.sweep(names, swept, self.recording.tally),
-            figures.evictions(self.runs[:2]),
+            figures.evictions(compared),
             figures.evictions([("/".join(each), tally) for each, tally in swept], f"Evictions by {'/'.join(names)}"),
             Sheet("Nodes that would drift", ["node", "pool", "cause"], self.drifting or []),
             figures.unschedulable(self.whatif, "Unschedulable at the end of the what-if"),

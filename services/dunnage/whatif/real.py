@@ -82,9 +82,11 @@ class RealSource:
     def messages(self) -> list[Message]:
         messages: list[Message] = []
         for time, payload in self._facts:
-            if not messages or messages[-1].time != time:
-                messages.append(Message(time, "watcher", []))
-            messages[-1].outputs.append(Demand(self._resized(payload) if isinstance(payload, Workload) else payload))
+            source = "launcher" if isinstance(payload, CatalogUpdated) else "watcher"
+            if not messages or messages[-1][:2] != (time, source):
+                messages.append(Message(time, source, []))
+            sized = self._resized(payload) if isinstance(payload, Workload) else payload
+            messages[-1].outputs.append(sized if source == "launcher" else Demand(sized))
         return messages
 
     def _pod_changed(self, old: Pod | None, new: Pod | None, cluster: Cluster) -> Payload | None:

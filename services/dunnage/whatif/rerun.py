@@ -9,22 +9,25 @@ from dunnage.assembly.settings import Given
 from dunnage.cluster.fold_nodes import reprice
 from dunnage.runtime.virtual import VirtualRun
 from dunnage.schema.events import Demand, Object, Output, Payload
+from dunnage.schema.machines import Catalog, CatalogUpdated
 from dunnage.schema.scenario import Scenario
 from dunnage.schema.system import ServiceStarted
 from dunnage.schema.workloads import Workload
 from dunnage.simulation.run import OnProgress, play, simulated_workers
 from dunnage.simulation.tally import Tally
 from dunnage.whatif.recording import Recording
+from dunnage.whatif.source import Message
 
 
 @dataclass(frozen=True)
 class Changes:
     settings: Given = field(default_factory=Given)
     objects: Mapping[str, Object] = field(default_factory=dict)  # by subject
+    catalog: Catalog | None = None
 
     def with_settings(self, pinned: Mapping[str, str]) -> "Changes":
         given = Given({**self.settings.values, **pinned}, tuple(sorted({*self.settings.pinned, *pinned})))
-        return Changes(given, self.objects)
+        return Changes(given, self.objects, self.catalog)
 
     def started(self, recorded: ServiceStarted) -> ServiceStarted:
         pinned = tuple(sorted({*recorded.pinned, *self.settings.pinned}))
@@ -48,10 +51,10 @@ def rerun(recording: Recording, changes: Changes, progress: OnProgress | None = 
     for name, scenario in cluster.all(Scenario).items():
         cluster.store[Scenario.KIND][name] = _with_objects(scenario, changes)
     tally = Tally(start, cluster)
-    workers = simulated_workers(recording.catalog) if "launcher" in replica.services else {}
+    workers = simulated_workers(changes.catalog or recording.catalog) if "launcher" in replica.services else {}
     run = VirtualRun((), workers, (), start, tally.see, replica=replica)
 
-    messages = recording.source.messages()
+    messages = [m for m in recording.source.messages() if not (changes.catalog and _is_catalog(m))]
     # What stood at the start is applied as it was and then changed, so that its nodes drift as they really would.
     opening = [(m.source, _changed(m.outputs, changes, objects=False)) for m in messages if m.time <= start]
     if changes.objects:
@@ -67,6 +70,10 @@ def rerun(recording: Recording, changes: Changes, progress: OnProgress | None = 
         pass
     tally.close(end, cluster)
     return tally
+
+
+def _is_catalog(message: Message) -> bool:
+    return isinstance(message.outputs[0], CatalogUpdated)
 
 
 def _changed(outputs: Sequence[Output], changes: Changes, *, objects: bool) -> list[Output]:

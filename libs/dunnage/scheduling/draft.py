@@ -1,5 +1,6 @@
 """A plan in the making: pods put on hosts and on new nodes, in an order in which each one's rules hold."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from dunnage.scheduling.problem import Problem
 from dunnage.scheduling.rules import Gate
 from dunnage.scheduling.supply import Ledger
 from dunnage.schema.pods import HostPort, Pod
-from dunnage.schema.units import Resources
+from dunnage.schema.units import Resources, add_resources
 
 Waiting = list[tuple[Group, Sequence[Pod]]]
 
@@ -67,6 +68,10 @@ class Draft:
     def pick(self, mask: Mask) -> int:
         return first(mask & self._plain or mask)
 
+    def gates(self, group: Group, demand: Demand) -> Sequence[Gate]:
+        gates = self.problem.gates(group, demand)
+        return [self.widened.get(gate, gate) for gate in gates] if self.widened else gates
+
     def fitting(self, bin: Bin) -> Mask:
         return bin.allowed & self.offers.holding(bin.used)
 
@@ -78,7 +83,7 @@ class Draft:
             self._candidates[group] = self.rooms.holding(group.shape.requests)
         mask = self._candidates[group] & demand.hosts & among & ~self._refusing
         if mask and demand.rules:
-            mask &= self.topology.open_hosts(self.problem.gates(group, demand))
+            mask &= self.topology.open_hosts(self.gates(group, demand))
         destination = self.problem.request.destination
         while mask:
             row = first(mask)
@@ -139,12 +144,29 @@ class Draft:
             self.ledger.charge(offer)
             bin.offer = offer
 
+    def take_out(self, rejected: Sequence[Placement]) -> None:
+        """All but their counts, which the final check has left out already."""
+        out = set(map(id, rejected))
+        self.placements = [placement for placement in self.placements if id(placement) not in out]
+        self._candidates.clear()
+        for group, _, pods, site in rejected:
+            self.unplaced.append((group, pods))
+            if site < self.first_site:
+                self.rooms.occupy(site, group.shape, group.storage, -len(pods))
+                continue
+            bin = self.bins[site]
+            add_resources(bin.used, group.requests, -len(pods))
+            bin.ports = tuple((Counter(bin.ports) - Counter(group.shape.host_ports * len(pods))).elements())
+            bin.pods -= len(pods)
+            if not bin.pods:
+                self.close_bin(bin)
+
     def put_in_bin(self, group: Group, demand: Demand, pods: Sequence[Pod], bin: Bin) -> None:
         """From then on, the bin keeps to the domains in which they are counted."""
         used, count = bin.used, len(pods)
         for resource, amount in group.requests.items():
             used[resource] = used.get(resource, 0) + amount * count
-        bin.ports += group.shape.host_ports
+        bin.ports += group.shape.host_ports * count
         bin.pods += count
         if demand.counted:
             bin.allowed &= self.pinning.record(demand, bin.offer, count)

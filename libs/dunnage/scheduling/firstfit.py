@@ -73,7 +73,7 @@ class FirstFit:
             if (row := draft.find_host(group, demand)) is not None:
                 draft.put_on_host(group, demand, pod, row)
                 return True
-            offers, sites = draft.open_offers(self._problem.gates(group, demand))
+            offers, sites = draft.open_offers(draft.gates(group, demand))
             offers &= demand.offers & group.holding
             for tier, bins in zip(supply.tiers, self._tiers, strict=True):
                 wanted = offers & tier & supply.wanted

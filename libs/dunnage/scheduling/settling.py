@@ -1,19 +1,28 @@
 """Finishes a draft: gives each node its offer, and takes out whatever fails the final check."""
 
 from dunnage.scheduling.check import faults
-from dunnage.scheduling.draft import Bin, Draft, Placement
+from dunnage.scheduling.draft import Bin, Draft
+from dunnage.scheduling.firstfit import FirstFit
 from dunnage.scheduling.masks import Mask
 from dunnage.schema.labels import ZONE
-from dunnage.schema.units import add_resources
 
 
 def settle(draft: Draft) -> None:
-    while True:
+    """Pods that the check takes out get one more try, by the rules as the check has come to see them."""
+    if _prune(draft):
+        draft.unplaced = FirstFit(draft, by_price=True).place(draft.unplaced)
+        _prune(draft)
+
+
+def _prune(draft: Draft) -> bool:
+    _choose_offers(draft)
+    rejected = faults(draft)
+    pruned = bool(rejected)
+    while rejected:
+        draft.take_out(rejected)
         _choose_offers(draft)
         rejected = faults(draft)
-        if not rejected:
-            return
-        _take_out(draft, rejected)
+    return pruned
 
 
 def launchable(draft: Draft, bin: Bin) -> Mask:
@@ -48,15 +57,3 @@ def _choose_offers(draft: Draft) -> None:
         _, offer, zone = min([(nodes_in[zone], row, zone) for zone, row in twins.items() if mask >> row & 1])
         nodes_in[zone] += 1
         draft.resize(bin, offer)
-
-
-def _take_out(draft: Draft, rejected: list[Placement]) -> None:
-    out = set(map(id, rejected))
-    draft.placements = [placement for placement in draft.placements if id(placement) not in out]
-    for group, _, pods, site in rejected:
-        draft.unplaced.append((group, pods))
-        if bin := draft.bins.get(site):
-            add_resources(bin.used, group.requests, -len(pods))
-            bin.pods -= len(pods)
-            if not bin.pods:
-                draft.close_bin(bin)

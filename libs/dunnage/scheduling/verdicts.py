@@ -134,8 +134,7 @@ class _Hearing:
     def _in_the_way(self, suitable: Mask) -> Obstacle:
         """Some type has all three. What is left is tried in the order in which a packer meets it."""
         draft, problem, demand = self._draft, self._problem, self._group.demands[-1]
-        for gate in problem.gates(self._group, demand):
-            gate = draft.widened.get(gate, gate)
+        for gate in draft.gates(self._group, demand):
             offers, sites = draft.open_offers([gate])
             beside = gate.tally.daemons if gate.tally.kind == "affinity" else ~gate.tally.daemons
             if sites >= 0 or not suitable & offers & (beside or -1):

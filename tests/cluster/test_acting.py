@@ -185,9 +185,8 @@ def test_a_restart_of_dunnage_writes_and_logs_nothing_again(site):
     processes = site.start()
     site.plane.apply(site.account.node_class(), node_pool("default", ON_DEMAND, disruption=KEEP), deployment("web", 2))
     site.running("web", 2)
-    nodes = site.consistent()
-    described(site, f"node/{next(iter(nodes))}", "consolidateAfter is Never")
-    until(lambda: site.logged()[-1]["type"] == "view.synced", "a quiet log")
+    for name in site.consistent():
+        described(site, f"node/{name}", "consolidateAfter is Never")  # the last thing to be written
     assert [process.stop() for process in processes] == [0, 0]
     events, writes = len(site.logged()), site.writes()
 

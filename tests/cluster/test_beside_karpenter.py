@@ -46,7 +46,7 @@ def test_shadow_records_and_advises_and_writes_nothing(site):
     assert {call.action for call in site.account.front.calls} <= rights("shadow")
     assert len(site.logged("pods.advised")) <= 2
     assert site.logged("claim.created", "disruption.decided", "notices.posted") == []
-    assert "m5.8xlarge" in site.dunnage("status").out
+    assert "2 nodes, $2.30/h" in site.dunnage("status").out
     compared = site.dunnage("whatif", "-o", "json").json()
     assert (compared["recorded"]["evictions"], compared["recorded"]["nodesLaunched"]) == (1, 1)
     assert compared["recorded"]["costPerHourAtEnd"] == pytest.approx(0.768 + 1.536)

@@ -34,6 +34,11 @@ def _ready(status):
     return {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": timestamp()}]}
 
 
+def _lease(name):
+    # The controller never sees a renewal of a lease that it first saw without a `renewTime`.
+    return {"metadata": {"name": name}, "spec": {"holderIdentity": name, "renewTime": timestamp()}}
+
+
 class Kubelets:
     """`with Kubelets(plane, machines)`, where `machines()` lists those that are running now. It has its own thread."""
 
@@ -101,8 +106,7 @@ class Kubelets:
 
     async def _renew_leases(self, kube):
         for name in list(self._joined):
-            spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()}
-            await _unless(404, call=kube.patch(LEASES.path(f"kube-node-lease/{name}"), {"spec": spec}))
+            await _unless(404, call=kube.patch(LEASES.path(f"kube-node-lease/{name}"), _lease(name)))
 
     async def _tend_pods(self, kube):
         await asyncio.gather(*(self._tend(kube, key, pod) for key, pod in list(self._pods.items())))
@@ -128,7 +132,7 @@ async def _register(kube, machine):
         },
     }
     await _unless(409, call=kube.create(NODES.path(), node))
-    await _unless(409, call=kube.create(LEASES.path(namespace="kube-node-lease"), {"metadata": {"name": machine.name}}))
+    await _unless(409, call=kube.create(LEASES.path(namespace="kube-node-lease"), _lease(machine.name)))
     await _unless(404, call=kube.patch(NODES.path(machine.name, "status"), {"status": _ready("True")}))
 
 

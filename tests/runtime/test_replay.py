@@ -76,6 +76,7 @@ DOCTORED = {
     ),
     "a whole message taken out": (lambda e: e.remove(first(e, "batch.closed")), "events are missing"),
     "a fact that it follows from": (lambda e: first(e, "deployment.applied")["data"].update(replicas=7), "the sim"),
+    "everything taken out": (list.clear, "holds no events"),
     "a setting": (_a_setting, "the batcher"),
 }
 

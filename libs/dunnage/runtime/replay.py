@@ -89,6 +89,8 @@ class _Verifier:
 
     def run(self, events: Iterable[AnyEvent], every: bool, progress: Callable[[int, int], None]) -> Verification:
         result = self._result
+        if not (self._index.total or self._start):
+            result.broken = "it holds no events"
         for seq, message in itertools.groupby(events, lambda event: event.seq):
             if seq != self._replica.seq + 1:
                 result.broken = f"it goes from message {self._replica.seq} to {seq}: events are missing"

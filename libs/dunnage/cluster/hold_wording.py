@@ -75,6 +75,11 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
                 f"moving its pods would save {_hourly(saving)} of {_hourly(price)} "
                 f"({format_percent(saving * 10_000 // price)}), below the {format_percent(required)} {rule}"
             )
+        case holds.DemandUnsteady(required, until):
+            return (
+                f"no move saves the {format_percent(required)} that it takes while demand keeps changing; "
+                f"if that stops, any saving will do from {format_time(until)}"
+            )
         case holds.Unbalanced(saving, disruption):
             return (
                 f"under Balanced, saving {format_percent(saving)} of its pool's cost is less than half of "

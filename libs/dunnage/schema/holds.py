@@ -104,6 +104,11 @@ class SmallSaving(_Hold, frozen=True):
     split: bool = False  # the share required is that of any move to several nodes, not the user's minimum
 
 
+class DemandUnsteady(_Hold, frozen=True):
+    required: int
+    until: datetime
+
+
 class Unbalanced(_Hold, frozen=True):
     saving_share: int  # of its pool's cost
     disruption_share: int  # of its pool's disruption cost
@@ -152,6 +157,7 @@ Hold = (
     | NoRoom
     | NoSaving
     | SmallSaving
+    | DemandUnsteady
     | Unbalanced
     | SpotToSpot
     | TooFewValues

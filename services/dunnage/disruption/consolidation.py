@@ -35,10 +35,13 @@ class Consolidation:
 
     def single(self) -> Proposal | None:
         """The best move of one node, among those not yet tried as they now are."""
+        hopeful = []
         for node in self._nodes:
-            if not self._hopes[node]:
-                self._attempts.reports.note(node.host, "Consolidation", holds.NoSaving(node.price))
-        hopeful = sorted(filter(self._hopes.get, self._nodes), key=self._promise, reverse=True)
+            if hold := self._out_of_reach([node], self._hopes[node]):
+                self._attempts.reports.note(node.host, "Consolidation", hold)
+            else:
+                hopeful.append(node)
+        hopeful.sort(key=self._promise, reverse=True)
         for node, proposal in self._attempts.successes(
             hopeful, "Consolidation", lambda node: self._try([node]), self._hopes, self._could_be_better
         ):
@@ -54,6 +57,13 @@ class Consolidation:
             if promise > self._best_yield and isinstance(proposal := self._try(group), Proposal):
                 self._offer(group, proposal)
         return self._best
+
+    def _out_of_reach(self, nodes: Sequence[Candidate], hope: int) -> Hold | None:
+        price = sum(node.price for node in nodes)
+        if not hope:
+            return holds.NoSaving(price)
+        patience = next(filter(None, map(self._survey.patience, nodes)), None)
+        return patience if patience and hope * 10_000 < price * patience.required else None
 
     def _promise(self, node: Candidate) -> float:
         return (self._hopes[node] if self._optimal else node.price) / disruption_cost(node)
@@ -126,7 +136,8 @@ class Consolidation:
 
     def _hope_together(self, group: Sequence[Candidate]) -> int:
         price = np.array([sum(node.price for node in group)], np.float64)
-        return self._hope(price, self._room.overflow_together(group))[0]
+        hope = self._hope(price, self._room.overflow_together(group))[0]
+        return 0 if self._out_of_reach(group, hope) else hope
 
 
 def _rebuys(group: Sequence[Candidate], plan: Plan) -> bool:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dunnage.cluster.hold_wording import describe_cancellation, describe_move
 from dunnage.cluster.move_state import Move
@@ -14,6 +14,7 @@ from dunnage.disruption.attempts import LOOK_EVERY, Attempts
 from dunnage.disruption.profiles import Profiles
 from dunnage.disruption.progress import Progress
 from dunnage.disruption.reports import Reports
+from dunnage.disruption.rhythm import Rhythm
 from dunnage.disruption.search import Search
 from dunnage.disruption.survey import Survey
 from dunnage.disruption.trials import Trials
@@ -37,6 +38,7 @@ _MOVE_NEWS = (events.AboutMove, events.EvictionRequested, events.PodEvicted, eve
 
 class DisruptionState(Struct):
     supply_changed: datetime | None = None  # what can be bought, or the rules: earlier trials prove nothing
+    rhythm: Rhythm = field(default_factory=Rhythm)
 
 
 class _Searched(NamedTuple):
@@ -70,6 +72,9 @@ class Disruption(Service[DisruptionState]):
 
     def apply(self, event: AnyEvent) -> None:
         data, last = event.data, self.cluster.last
+        if last.pods:
+            self.state.rhythm.see(self.cluster, event.time)
+            return
         changed = last.replaced or data
         if isinstance(data, _SUPPLY_NEWS) or (isinstance(changed, _SUPPLY_OBJECTS) and last.replaced != data):
             self.state.supply_changed = event.time
@@ -104,10 +109,11 @@ class Disruption(Service[DisruptionState]):
 
     def survey(self, now: datetime) -> Attempts:
         """The makings of a search at this moment."""
-        survey = Survey(self.cluster, self.profiles, self.settings, now)
+        steady_from = self.state.rhythm.steady_from
+        survey = Survey(self.cluster, self.profiles, self.settings, steady_from, now)
         state = self.cluster.state
         ends = {each.until for each in state.shortages.values()} | {each.until for each in state.setbacks.values()}
-        lapsed = filter(survey.reached, ends)
+        lapsed = filter(survey.reached, (*ends, steady_from))
         reports = Reports(max(filter(None, (self.state.supply_changed, *lapsed)), default=None))
         return Attempts(Trials(survey, self._planner, self._binder), reports, shadow=self.cluster.shadow(self.name))
 

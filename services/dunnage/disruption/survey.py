@@ -26,6 +26,9 @@ from dunnage.schema.settings import Settings
 # scale-down is likely on its way. Karpenter waits as long before it carries a move out.
 SETTLE = timedelta(seconds=15)
 
+_UNSTEADY_SAVING = 3_000
+_UNTOUCHED = timedelta(hours=3)  # a node whose own pods have not changed for this long is steady whatever others do
+
 
 @dataclass(slots=True, eq=False)
 class Candidate:
@@ -42,7 +45,10 @@ class Candidate:
 
 
 class Survey:
-    def __init__(self, cluster: Cluster, profiles: Profiles, settings: Settings, now: datetime) -> None:
+    def __init__(
+        self, cluster: Cluster, profiles: Profiles, settings: Settings, steady_from: datetime | None, now: datetime
+    ) -> None:
+        self._steady_from = steady_from
         self.cluster, self.profiles, self.settings, self.now = cluster, profiles, settings, now
         self.wake: datetime | None = None  # when time alone may next change an answer given so far
         self.hosts = [host for _, host in sorted(cluster.fleet.hosts.items()) if not host.leaving]
@@ -145,6 +151,14 @@ class Survey:
 
     def min_savings(self, pool: NodePool) -> int:
         return overridden(pool.min_savings, self.settings.min_savings) or 0
+
+    def patience(self, candidate: Candidate) -> holds.DemandUnsteady | None:
+        """The saving that it waits for while demand keeps changing. Any minimum that the user sets replaces it."""
+        chosen = candidate.pool.min_savings is not None or self.settings.min_savings is not None
+        if self._steady_from is None or chosen or self.settings.packer != "optimal":
+            return None
+        until = min(self._steady_from, quiet_since(candidate.claim) + _UNTOUCHED)
+        return None if self.reached(until) else holds.DemandUnsteady(_UNSTEADY_SAVING, until)
 
 
 def _open(host: Host) -> bool:

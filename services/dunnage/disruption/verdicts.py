@@ -11,7 +11,7 @@ from dunnage.schema.disruption import Method
 from dunnage.schema.holds import Hold
 
 # Like the outcome of a trial, these are read from the search's report rather than worked out again.
-_WITHOUT_TRIAL = (holds.NoSaving, holds.InShadow)
+_WITHOUT_TRIAL = (holds.NoSaving, holds.DemandUnsteady, holds.InShadow)
 
 
 def why_it_stays(attempts: Attempts, node: Candidate) -> dict[Method, list[Hold]]:
@@ -40,4 +40,4 @@ def _holds(attempts: Attempts, node: Candidate, method: Method) -> Iterator[Hold
     # One pod is enough to show that a PodDisruptionBudget is in the way.
     yield from {gist(guard): guard for guard in survey.guards(node, reason)}.values()
     if blocked and (hold := blocked.report.hold) and (blocked.report.hoped or isinstance(hold, _WITHOUT_TRIAL)):
-        yield hold
+        yield (survey.patience(node) or hold) if isinstance(hold, holds.DemandUnsteady) else hold

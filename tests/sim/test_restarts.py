@@ -19,7 +19,9 @@ WEB = deployment("web", 3, annotations={"dunnage.dev/sim-ready-after": "20s"})
 AGENT = daemon_set("agent")
 DB, GP3 = database("WaitForFirstConsumer")
 POOL = node_pool("default", types("m5.xlarge"), template={"startupTaints": [{"key": "cni", "effect": "NoSchedule"}]})
+NEAR_WEB = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
 MANIFESTS = (
+    pod("friend", "100m", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [NEAR_WEB]}}),
     *(WEB, new_image(WEB), AGENT, new_image(AGENT), DB, new_image(DB), GP3, bare_node(cpu="3")),
     owned_by(workload("ReplicaSet", "web-abc", 2), "Deployment", "web"),
     owned_by(pod("foreign"), "Rollout", "r"),

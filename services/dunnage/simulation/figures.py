@@ -70,7 +70,7 @@ def unschedulable(tally: Tally, title: str = "Unschedulable at the end") -> Shee
 
 
 def _against(first: Tally, other: Tally) -> str:
-    return f"{other.cost / first.cost - 1:+.1%}" if first.cost else ""
+    return f"{other.cost / first.cost - 1:+z.1%}" if first.cost else ""
 
 
 def _figures(tally: Tally) -> dict[str, str]:

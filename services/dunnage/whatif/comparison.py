@@ -55,7 +55,7 @@ class Comparison:
         if self.whatif is self.control:
             would = "run again unchanged it comes to"
         model = "Simulating Karpenter's method" if shadowed else "With nothing changed, the simulator"
-        error = "" if self.control_error is None else f", {self.control_error:+.2%} from the recording"
+        error = "" if self.control_error is None else f", {self.control_error:+z.2%} from the recording"
         changed = [f"{name}={value}" for name, value in self.changes.settings.values.items()] + [*self.changes.objects]
         changed += ["the catalogue"] if self.changes.catalog else []
         return [

@@ -156,3 +156,29 @@ SIZES = {  # pods, what each requests, and whether a node may have over 64 vCPUs
 def test_nodes_over_64_vcpus_must_earn_their_place(offers, count, each, large):
     nodes = pack(offers, [Item(count, each, offers.priced)])
     assert any(offers.capacity("cpu")[node.offer] > 64_000 for node in nodes) == large
+
+
+AWKWARD = {  # kinds of pod, replicas of each, the largest request, and whether replicas shun each other
+    "every pod different": (140, 1, 3_500, False),
+    "too many kinds for patterns": (400, 1, 3_500, False),
+    "many small crowds": (60, 6, 3_000, True),
+    "crowds of one": (140, 1, 1_500, True),
+}
+
+
+@pytest.mark.parametrize(("kinds", "replicas", "largest", "apart"), AWKWARD.values(), ids=list(AWKWARD))
+def test_one_small_type_is_filled_about_as_well_as_by_first_fit_decreasing(offers, kinds, replicas, largest, apart):
+    chance, only = random.Random(1), offers.domains(INSTANCE_TYPE)["m5.xlarge"]
+    sizes = sorted((chance.randint(largest // 10, largest) for _ in range(kinds)), reverse=True)
+    room, bins = offers.room("cpu")[first(only)], []
+    for kind in (kind for kind in range(kinds) for _ in range(replicas)):
+        fitting = (b for b in bins if sum(sizes[k] for k in b) + sizes[kind] <= room and not (apart and kind in b))
+        if (found := next(fitting, None)) is None:
+            bins.append(found := [])
+        found.append(kind)
+
+    rules = [((kind,), ((kind, 1),)) if apart else () for kind in range(kinds)]
+    items = [Item(replicas, requests(cpu, GIB), only, *rule) for cpu, rule in zip(sizes, rules, strict=True)]
+    nodes = pack(offers, items)
+    assert_valid(offers, items, nodes)
+    assert len(nodes) <= 1.06 * len(bins)

@@ -9,9 +9,11 @@ from dunnage.scheduling.fleet.bins import Problem
 from dunnage.scheduling.fleet.shelf import Flags, Floats
 from dunnage.scheduling.masks import Integers, to_flags
 
-_MOST_CLASSES = 150
+# A class is given room as if each pod were its largest, which matters little while nodes take many pods.
+_MOST_CLASSES, _MOST_CLASSES_IF_TIGHT = 150, 1_500
+_TIGHT = 24  # average pods on the roomiest node
 # Steps to each doubling of a request, from as good as exact to as coarse as is of any use.
-_FINENESS = (16, 8, 4, 2, 1)
+_FINENESS = (64, 16, 8, 4, 2, 1)
 
 
 class ItemTable(NamedTuple):
@@ -52,7 +54,8 @@ class Batch:
         self.least_cost = float((demand * unit_cost).max())
 
         class_of = np.zeros(len(counts), np.int64)
-        class_of[present] = _classify(items, present)
+        tight = (demand / len(pods) * _TIGHT > self.room.max(0)).any()
+        class_of[present] = _classify(items, present, _MOST_CLASSES_IF_TIGHT if tight else _MOST_CLASSES)
         self.pods: Integers = pods[np.argsort(class_of[pods], kind="stable")]
         self.count: Integers = np.bincount(class_of[pods])
         starts = self.count.cumsum() - self.count
@@ -62,14 +65,16 @@ class Batch:
         self.load: Floats = np.add.reduceat(needs, starts)
         self.size: Floats = (self.need * unit_cost).sum(1)
         self.mask: Integers = np.searchsorted(masks, items.mask[self.pods[starts]])
-        self.crowded: Flags = items.crowd[self.pods[starts]] >= 0
-        most = np.minimum(np.maximum.reduceat(items.most[self.pods], starts), self.count)
+        crowd = items.crowd[self.pods]
+        nodes_needed = np.bincount(crowd + 1, 1 / items.most[self.pods])
+        self.crowd_nodes: Floats = np.maximum.reduceat(nodes_needed[crowd + 1], starts)  # by the neediest in each class
+        most = _most_together(items, self.pods, class_of[self.pods])
         # How many of a class an empty node takes.
-        self.copies: Floats = np.minimum(np.floor(times(self.room, self.need)).T, most[:, None])
+        self.copies: Floats = np.minimum(times(self.room, self.need).T, most[:, None])
         self.copies *= self.accepted[self.mask]
 
 
-def _classify(items: ItemTable, present: Integers) -> Integers:
+def _classify(items: ItemTable, present: Integers, most: int) -> Integers:
     """Pods of one class have one mask, and requests as close as the bound on classes allows."""
     classes = np.arange(len(present))
     for fineness in _FINENESS:
@@ -78,17 +83,30 @@ def _classify(items: ItemTable, present: Integers) -> Integers:
         sample[classes] = present
         steps = log_steps(items.need[sample], fineness)
         classes = number(items.mask[sample], items.crowd[sample] >= 0, *steps.T)[classes]
-        if classes.max() < _MOST_CLASSES:
+        if classes.max() < most:
             break
     return classes
 
 
+def _most_together(items: ItemTable, pods: Integers, class_of: Integers) -> Floats:
+    """How many of each class its counters allow on one node. Its pods may be of several crowds."""
+    crowd = items.crowd[pods]
+    if crowd.max() < 0:
+        return np.bincount(class_of).astype(np.float64)
+    pair = number(class_of, crowd)
+    most, class_of_pair = np.zeros((2, pair.max() + 1), np.int64)
+    np.maximum.at(most, pair, items.most[pods])
+    class_of_pair[pair] = class_of
+    return np.asarray(np.bincount(class_of_pair, np.minimum(most, np.bincount(pair))), np.float64)
+
+
 def times(room: Floats, need: Floats) -> Floats:
-    """How many times each need goes into each room, by room and need."""
+    """How many whole times each need goes into each room, by room and need."""
     found = np.full((len(room), len(need)), np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
         for rooms, needs in zip(room.T, need.T, strict=True):
             np.fmin(found, rooms[:, None] / needs, out=found)
+    np.floor(found, out=found)
     return found
 
 

@@ -12,10 +12,11 @@ from dunnage.scheduling.fleet.lp import Program
 from dunnage.scheduling.fleet.shelf import Floats
 from dunnage.scheduling.masks import Integers
 
-MOST_CLASSES = 300  # the work grows with their square
-_ROUNDS = 6
+MOST_CLASSES = 150  # the work grows with their square
+_ROUNDS = 5
 _SEEDS = 6  # for each class, the offers that are tried full of it and topped up
 _STEPS = 4  # in filling a node, each adding pods of one class
+_TASTE = 0.1
 _ROUND_UP_FROM = 0.9
 
 
@@ -29,14 +30,14 @@ def pack_patterns(batch: Batch) -> tuple[list[Bin], Integers]:
     program = Program(batch.count * batch.copies.any(1).astype(np.float64))
     program.add(cost / unit, classes, patterns)
     solution, filler = program.solve(), _Filler(batch, seeds)
-    for turn in range(_ROUNDS):
+    for _ in range(_ROUNDS):
         if solution is None:
             break
         values = solution.duals * unit
-        filled, cost = filler.fill(values, 1.0 if turn % 2 else 0.3)
+        filled, cost = filler.fill(values)
         worth = (filled * values).sum(1) / cost
         best = np.argsort(-worth, kind="stable")
-        best = best[(worth[best] > 1.001) & (np.diff(worth[best], prepend=0) != 0)][: 3 * len(classes)]
+        best = best[(worth[best] > 1.001) & np.diff(filled[best], axis=0, prepend=0).any(1)][: 3 * len(classes)]
         if len(best):
             program.add(cost[best] / unit, classes, filled[best])
             patterns = np.vstack([patterns, filled[best]])
@@ -58,20 +59,22 @@ class _Filler:
         fit = np.minimum(times(free, batch.need), allowed - filled)
         roomy = fit.max(1) >= 1  # the others are no better than the pattern that their class began with
         offers, kind = offers[roomy], number(*batch.accepted)
+        # By node and class, scattered but fixed. Without it, all nodes would take the same few pods.
+        self._taste = 1 + _TASTE * ((np.arange(len(offers))[:, None] * 7919 + np.arange(len(seeds))) ** 2 % 101) / 101
         self._room, self._allowed = batch.room[offers], allowed[roomy]
         self._start = filled[roomy], free[roomy], fit[roomy]
         self._cost = np.where(kind == kind[offers, None], batch.cost, np.inf)  # by node and offer that it may become
 
-    def fill(self, values: Floats, leaning: float) -> tuple[Floats, Floats]:
-        """Patterns and their cost. Each step adds the class worth the most; `leaning` favours the valuable pods."""
+    def fill(self, values: Floats) -> tuple[Floats, Floats]:
+        """Patterns and their cost. Each step adds the class whose pods that fit are worth the most."""
         need = self._batch.need
         filled, free, fit = (each.copy() for each in self._start)
         nodes = np.arange(len(filled))
         for step in range(_STEPS):
             if step:
                 fit = np.minimum(times(free[nodes], need), self._allowed[nodes] - filled[nodes])
-            chosen = ((fit >= 1) * (fit + leaning) * values).argmax(1)
-            copies = np.floor(fit[np.arange(len(nodes)), chosen])
+            chosen = (fit * values * self._taste[nodes]).argmax(1)
+            copies = fit[np.arange(len(nodes)), chosen]
             nodes, chosen, copies = nodes[copies > 0], chosen[copies > 0], copies[copies > 0]
             if step < _STEPS // 2:  # leaves room for a class that complements it
                 copies = np.ceil(copies / 2)

@@ -26,7 +26,11 @@ def place(batch: Batch, fleet: Fleet) -> tuple[list[Bin], Integers]:
     bought, offer_of = np.unique(fleet.nodes, return_inverse=True)
     copies = batch.copies[:, bought]
     choice = ((copies > 0) * np.bincount(offer_of) * batch.cost[bought]).sum(1)
-    urgency = batch.size * np.where(batch.crowded, _CROWD_URGENCY, 1) / np.sqrt(np.maximum(choice, 1))
+    urgency = (
+        batch.size
+        * (1 + _CROWD_URGENCY * np.minimum(1, batch.crowd_nodes / len(fleet.nodes)))
+        / np.sqrt(np.maximum(choice, 1))
+    )
     rent = (batch.need[:, None] * fleet.rents[bought]).sum(2)
     least = np.where(copies > 0, rent, np.inf).min(1, keepdims=True)
     penalty = _RENT * np.minimum(1, rent / np.maximum(least, 1e-30) - 1)

@@ -22,8 +22,9 @@ from dunnage.scheduling.masks import Integers, Mask
 _HANDFUL = 10
 _ROUNDS = 6
 _CRUMBS = 0.01  # a share of the requests that is not worth another round
-_FEW = 3
-_LITTLE_VARIETY = 150  # pods on a node, times classes
+_FEW_NODES = 3
+_FEW_PODS = 3  # on a node
+_LITTLE_VARIETY = 250  # pods on a node, times classes
 _REPAIRED = 20  # nodes; the work grows with their square
 _MOST_MASKS = 32  # in one part; so does the size of its program
 
@@ -76,9 +77,9 @@ def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
 def _lumpy(batch: Batch, fleet: Fleet) -> bool:
     """Whether a node holds too few pods, or too few kinds of pod, for smaller ones to fill the gaps."""
     classes, nodes = len(batch.count), fleet.size
-    if fleet.crowded or nodes < _FEW or classes > MOST_CLASSES:
+    if fleet.crowded or nodes < _FEW_NODES or classes > MOST_CLASSES:
         return False
-    return len(batch.pods) / nodes < max(_FEW, _LITTLE_VARIETY / classes)
+    return len(batch.pods) / nodes < max(_FEW_PODS, _LITTLE_VARIETY / classes)
 
 
 def _swept_up(problem: Problem, pods: list[int]) -> list[Bin]:

@@ -109,7 +109,7 @@ def test_choices_start_with_the_plan_and_reach_across_zones_families_and_capacit
 
 def test_choices_keep_the_zone_that_a_spread_chose():
     nodes = planned(POOL, deployment("web", 3, **spreads(spread("web")))).nodes
-    assert [{choice.zones for choice in each.choices()} for each in nodes] == [{(A,)}, {(B,)}, {(C,)}]
+    assert sorted([*{choice.zones for choice in each.choices()}] for each in nodes) == [[(A,)], [(B,)], [(C,)]]
 
 
 def test_choices_meet_min_values():

@@ -581,6 +581,12 @@ def test_a_node_bought_for_others_is_a_domain_too(packer):
     assert [node.machine.instance_type for node in plan.nodes if node.pool == "ab"] == ["m6g.large"] * 2
 
 
+def test_a_pool_with_one_node_left_fills_it_before_the_next_pool_is_asked():
+    first = node_pool("first", require(AWS + "family", "In", "m5"), weight=5, limits={"nodes": "1"})
+    plan = planned(first, node_pool("next", *ARM), deployment("web", 300))
+    assert placed_by(plan, ARCH) == {"amd64": 95, "arm64": 205}  # an m5.24xlarge has 95.69 CPU for pods
+
+
 def test_nodes_that_may_go_anywhere_share_out_the_zones():
     plan = planned(LARGE, node("n", A, cpu="0"), deployment("web", 5))
     assert placed_by(plan, ZONE) == {A: 1, B: 2, C: 2}

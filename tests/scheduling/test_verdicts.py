@@ -265,6 +265,19 @@ def test_what_no_pool_could_help(manifests, phrase):
     assert phrase in verdict_of(small_cluster(*manifests)).reason
 
 
+def test_each_node_is_counted_under_the_first_thing_wrong_with_it():
+    nodes = node("a", B), node("b", taints=[taint("x")]), node("c", cpu="1"), node("d", cpu="0"), node("e")
+    old = with_port(pod("old", nodeName="e"), 80)
+    verdict = verdict_of(small_cluster(*nodes, old, with_port(one("2", **{ZONE: A}), 80)))
+    assert [(each.cause, each.hosts) for each in verdict.hosts] == [
+        ("selector", 1),
+        ("taint", 1),
+        ("room", 2),
+        ("slots", 1),
+    ]
+    assert "2 nodes: not enough cpu free" in verdict.reason
+
+
 def test_every_pool_has_an_entry_heaviest_first():
     verdict = verdict_of(
         small_cluster(LARGE, node_pool("arm", types("m6g.4xlarge"), weight=9), one("14", **{ARCH: "amd64"}))

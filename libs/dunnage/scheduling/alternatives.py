@@ -5,7 +5,7 @@ from functools import cached_property
 
 from dunnage.scheduling.draft import Bin, Draft
 from dunnage.scheduling.listing import is_type_key
-from dunnage.scheduling.masks import Mask, first, rows_of
+from dunnage.scheduling.masks import Mask, first, rows_of, union
 from dunnage.scheduling.settling import beyond_spreads, launchable
 from dunnage.schema.labels import AWS, CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, RESERVED, SPOT
 from dunnage.schema.machines import Choice
@@ -17,11 +17,11 @@ _MOST_TYPES = 60  # for one capacity type, as Karpenter sends to EC2
 
 class Alternatives:
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._offers, self._supply = draft, draft.offers, draft.problem.supply
+        self._draft, self._offers = draft, draft.offers
         self._known: dict[tuple[int, Mask], tuple[Choice, ...]] = {}
         self._shares: dict[Mask, int] = {}
         # Once something has failed, the next call may be the pool's last: it asks as widely as it can.
-        self._fewest = _MOST_TYPES if self._supply.short or draft.problem.request.avoid else _FEWEST_TYPES
+        self._fewest = _MOST_TYPES if draft.problem.supply.short or draft.problem.request.avoid else _FEWEST_TYPES
 
     def choices(self, bin: Bin) -> tuple[Choice, ...]:
         mask = self._suitable(bin)
@@ -52,9 +52,7 @@ class Alternatives:
 
     def _choices(self, bin: Bin, mask: Mask) -> Iterator[Choice]:
         offers = self._offers
-        reserved, spot, on_demand = (
-            mask & self._supply.with_label(CAPACITY_TYPE, k) for k in (RESERVED, SPOT, ON_DEMAND)
-        )
+        reserved, spot, on_demand = (mask & offers.labelled(CAPACITY_TYPE, k) for k in (RESERVED, SPOT, ON_DEMAND))
         if on_demand:
             spot &= ~offers.dearer_than(int(offers.price[first(on_demand)]))
         # A reservation is counted only for the node that was planned on it.
@@ -79,5 +77,4 @@ class Alternatives:
         ranked = [*planned, *needed, *close, *offers.cheapest_of_each(AWS + "instance-family", mask), *types]
         names = list(dict.fromkeys(offers.offering(row)[0] for row in ranked[: 4 * _MOST_TYPES]))
         wanted = max(self._fewest, len({*planned, *needed, *close}))
-        by_type = offers.domains(INSTANCE_TYPE)
-        return mask & sum(by_type[name] for name in names[:wanted])
+        return mask & union(offers.labelled(INSTANCE_TYPE, name) for name in names[:wanted])

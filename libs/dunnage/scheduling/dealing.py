@@ -33,6 +33,8 @@ def pack_by_price(draft: Draft) -> None:
         waiting = round.commit()
         if len(draft.bins) == before:
             break
+        if waiting and draft.ledger.limits:
+            waiting = FirstFit(draft, by_price=True).top_up(waiting)
     left = exact + waiting
     draft.unplaced = FirstFit(draft, by_price=True).place(left) if left else []
 
@@ -191,7 +193,6 @@ class _Round:
                 add_resources(used, hands[item].group.requests, count)
             suitable = self._problem.min_values.keeping(allowed & draft.offers.holding(used), floors)
         if draft.full or not (suitable & draft.ledger.affordable()) >> node.offer & 1:
-            draft.cramped = True
             return None
         bin = draft.open_bin(allowed, node.offer, floors)
         for item, count in node.contents:

@@ -48,7 +48,6 @@ class Draft:
         self.bins: dict[int, Bin] = {}  # by site
         self.placements: list[Placement] = []
         self.unplaced: Waiting = []
-        self.cramped = False  # a limit has turned back a node that a packer wanted
         self.widened: dict[Gate, Gate] = {}  # by the final check, to the domains that its nodes add
         self._plain = ~problem.offers.exotic if shun_exotic else -1
         self.pinning = Pinning(problem.offers, self.pick)

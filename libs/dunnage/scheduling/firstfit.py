@@ -64,6 +64,26 @@ class FirstFit:
                 break
         return given_up + waiting
 
+    def top_up(self, waiting: Waiting) -> Waiting:
+        """Fills and grows the nodes of a pod's best tier, if that can sell no more. Returns the pods that are left."""
+        left: Waiting = []
+        for group, pods in waiting:
+            placed = next((i for i, pod in enumerate(pods) if not self._top_up(group, pod)), len(pods))
+            left += [(group, pods[placed:])] * (placed < len(pods))
+        return left
+
+    def _top_up(self, group: Group, pod: Pod) -> bool:
+        draft, supply, demand = self._draft, self._problem.supply, group.demands[0]
+        offers, sites = draft.open_offers(draft.gates(group, demand))
+        offers &= demand.offers & group.holding & supply.wanted
+        for tier, bins in zip(supply.tiers, self._tiers, strict=True):
+            if offers & tier & draft.ledger.affordable():
+                break
+            if fit := self._best(group, demand, offers & tier, bins & sites, may_open=False):
+                self._commit(group, demand, pod, fit)
+                return True
+        return False
+
     def _place(self, group: Group, pod: Pod) -> bool:
         draft, supply = self._draft, self._problem.supply
         if self._by_price and (certain := draft.find_certain_host(group, pod)):

@@ -58,6 +58,22 @@ class Model:
         return bool(self.type.gpu_name) or "metal" in self.type.name or self.type.category in ("inf", "trn")
 
 
+class Models:
+    """The whole catalogue under each node class that has been asked about."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._by_class: dict[str, tuple[list[Model], LabelIndex]] = {}
+
+    def of(self, pool: NodePool) -> tuple[list[Model], LabelIndex]:
+        if pool.node_class not in self._by_class:
+            cluster, node_class = self._cluster, self._cluster.node_class(pool)
+            models = [Model(cluster, t, node_class) for t in cluster.catalog.types if can_run(t, node_class)]
+            index = LabelIndex(len(models), lambda key: column_of([model.labels.get(key) for model in models]))
+            self._by_class[pool.node_class] = models, index
+        return self._by_class[pool.node_class]
+
+
 class Slot(NamedTuple):
     zone: str
     capacity_type: str
@@ -78,13 +94,13 @@ NOWHERE = Slot("", "", {})
 class Listing:
     """Every offer as a row of `rows`: the indices of its template, model and slot, and its list price."""
 
-    def __init__(self, cluster: Cluster, picks: Mapping[str, Sequence[Picks]]) -> None:
+    def __init__(self, cluster: Cluster, models: Models, picks: Mapping[str, Sequence[Picks]]) -> None:
         self.templates: list[Template] = []
         self.models: list[Model] = []
         self.slots = [NOWHERE]
         self._cluster = cluster
-        self.types: dict[str, LabelIndex] = {}  # by node class: the whole catalogue
-        self._starts: dict[str, int] = {}  # and where in `models` it is
+        self._known = models
+        self._starts: dict[str, int] = {}  # by node class, where its models begin
         blocks = [np.empty((0, 4), np.int64)]
         for name, pool in sorted(cluster.all(NodePool).items()):
             blocks.extend(self._list(pool, picks[name]))
@@ -92,8 +108,13 @@ class Listing:
 
     def _list(self, pool: NodePool, variants: Sequence[Picks]) -> Iterator[Integers]:
         required = required_by(pool)
-        start, index = self._models_of(self._cluster.node_class(pool))
-        models = start + rows_of(index.matching(tuple(r for r in required if is_type_key(r.key))))
+        of_class, index = self._known.of(pool)
+        if pool.node_class not in self._starts:
+            self._starts[pool.node_class] = len(self.models)
+            self.models += of_class
+        models = self._starts[pool.node_class] + rows_of(
+            index.matching(tuple(r for r in required if is_type_key(r.key)))
+        )
         types = [self.models[i].type for i in models.tolist()]
         parts, unsold = [], np.ones(len(models), np.bool_)
         for slot in slots_of(self._cluster, pool):
@@ -111,16 +132,6 @@ class Listing:
             ):
                 yield np.column_stack([np.full(len(block), len(self.templates)), block])
                 self.templates.append(template)
-
-    def _models_of(self, node_class: EC2NodeClass) -> tuple[int, LabelIndex]:
-        name = node_class.name
-        if name not in self.types:
-            cluster = self._cluster
-            models = [Model(cluster, t, node_class) for t in cluster.catalog.types if can_run(t, node_class)]
-            index = LabelIndex(len(models), lambda key: column_of([model.labels.get(key) for model in models]))
-            self._starts[name], self.types[name] = len(self.models), index
-            self.models += models
-        return self._starts[name], self.types[name]
 
 
 def is_type_key(key: str) -> bool:

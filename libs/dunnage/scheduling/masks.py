@@ -66,6 +66,7 @@ class LabelIndex:
         self._read = read
         self._columns: dict[str, Column] = {}
         self._domains: dict[str, dict[str, Mask]] = {}
+        self._labelled: dict[tuple[str, str], Mask] = {}
         self._accepted: dict[Requirement, Mask] = {}
 
     def column(self, key: str) -> Column:
@@ -86,8 +87,12 @@ class LabelIndex:
         present = np.bincount(codes[rows_of(mask)], minlength=len(known)).tolist()
         return sorted(value for value, code in known.items() if value is not None and present[code])
 
-    def having(self, key: str) -> Mask:
-        return self.accepted(Requirement(key, "Exists"))
+    def labelled(self, key: str, value: str) -> Mask:
+        mask = self._labelled.get((key, value))
+        if mask is None:
+            known, codes = self.column(key)
+            mask = self._labelled[key, value] = to_mask(codes == known.get(value, -1))
+        return mask
 
     def accepted(self, requirement: Requirement) -> Mask:
         mask = self._accepted.get(requirement)

@@ -36,6 +36,9 @@ class MinValues:
                 mask &= ~self._offers.pools[pool]
         return mask
 
+    def relaxed(self, pool: str, floors: Floors) -> bool:
+        return floors is not self.floors and any(n < self.floors[key] for key, n in floors.items() if key[0] == pool)
+
     def lowered(self, mask: Mask) -> Floors:
         """To what these offers can reach, for MIN_VALUES_POLICY=BestEffort."""
         return {(pool, key): min(floor, self.found(pool, key, mask)) for (pool, key), floor in self.floors.items()}

@@ -1,20 +1,25 @@
-"""How a set of a pool's offers fails a pod on requirements, on size or on offerings, and what came nearest."""
+"""How a set of a pool's offers fails a pod on requirements, on size or on offerings, and what came nearest.
+
+And how the hosts fail it.
+"""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
-from dunnage.scheduling.demands import Group
+from dunnage.scheduling.demands import Group, admitted
+from dunnage.scheduling.draft import Draft
 from dunnage.scheduling.listing import SLOT_KEYS
 from dunnage.scheduling.masks import LabelIndex, Mask, first, rows_of
 from dunnage.scheduling.offers import UNNAMED, Offers
-from dunnage.scheduling.sites import clashing
+from dunnage.scheduling.sites import Scope, clashing
 from dunnage.scheduling.supply import Supply
 from dunnage.schema.labels import CAPACITY_TYPE, ON_DEMAND, SPOT, WELL_KNOWN, ZONE
 from dunnage.schema.pools import NodePool
-from dunnage.schema.reasons import NotOffered, PortTaken, Short, TooLarge, Unmet
+from dunnage.schema.reasons import HostsRefusing, NotOffered, PortTaken, Short, TooLarge, Unmet
 from dunnage.schema.selectors import Selector
 
 _VALUES_SHOWN = 6
@@ -99,6 +104,27 @@ def not_offered(supply: Supply, pool: NodePool, rows: Mask, selector: Selector, 
         for_volume=bool(sold & offers.matching(own)),
         hint=next(filter(None, (nearly(value, (SPOT, ON_DEMAND)) for value in named)), ""),
     )
+
+
+def hosts_refusing(draft: Draft, group: Group) -> Iterator[HostsRefusing]:
+    left = draft.problem.census.present
+    for refusal, passing in _host_tests(draft, group) if left and group.demands else ():
+        if refusing := (left & ~passing).bit_count():
+            yield replace(refusal, hosts=refusing)
+        left &= passing
+
+
+def _host_tests(draft: Draft, group: Group) -> Iterator[tuple[HostsRefusing, Mask]]:
+    hosts, shape = draft.problem.hosts, group.shape
+    yield HostsRefusing("selector", 0), hosts.within(Scope(shape.node_selector, shape.node_terms))
+    yield HostsRefusing("taint", 0), hosts.within(Scope.of(shape))
+    yield HostsRefusing("volume", 0), admitted(hosts, shape, group.storage)
+    for resource, amount in sorted(shape.requests.items()):
+        yield HostsRefusing("room", 0, resource), draft.rooms.holding({resource: amount})
+    for gate in draft.gates(group, group.demands[-1]):
+        yield HostsRefusing("rule", 0, gate.tally.kind), draft.topology.open_hosts([gate])
+    if shape.host_ports or group.storage.attachments:
+        yield HostsRefusing("slots", 0), 0
 
 
 def _short(supply: Supply, accepted: Mask) -> Short | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dunnage.cluster.view import Cluster
-from dunnage.scheduling.listing import SLOT_KEYS, UNSOLD, Listing, Template, launched_machine, machine_of
+from dunnage.scheduling.listing import SLOT_KEYS, UNSOLD, Listing, Models, Template, launched_machine, machine_of
 from dunnage.scheduling.masks import VAST, Column, Integers, Mask, column_of, rows_of, to_flags, to_mask
 from dunnage.scheduling.open_labels import Picks
 from dunnage.scheduling.sites import Scope, Sites, clashing
@@ -55,9 +55,9 @@ class _Ladder:
 
 
 class Offers(Sites):
-    def __init__(self, cluster: Cluster, picks: Mapping[str, Sequence[Picks]]) -> None:
-        listing = Listing(cluster, picks)
-        self.types = listing.types
+    def __init__(self, cluster: Cluster, models: Models, picks: Mapping[str, Sequence[Picks]]) -> None:
+        listing = Listing(cluster, models, picks)
+        self.catalogue = models
         self._overlays = cluster.overlays()
         self._templates, self._slots = listing.templates, listing.slots
         template, listed, slot, price = listing.rows.T

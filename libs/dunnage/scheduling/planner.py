@@ -11,6 +11,7 @@ from dunnage.scheduling.dealing import pack_by_price
 from dunnage.scheduling.draft import Draft
 from dunnage.scheduling.firstfit import FirstFit
 from dunnage.scheduling.hosts import HostWatch, planned_seat
+from dunnage.scheduling.listing import Models
 from dunnage.scheduling.offers import Offers
 from dunnage.scheduling.open_labels import open_keys, picks_for
 from dunnage.scheduling.problem import Problem
@@ -24,7 +25,7 @@ from dunnage.schema.settings import Settings
 from dunnage.schema.units import PODS
 
 _SMALL_BATCH = 200  # pods
-_TABLES_KEPT = 4  # one for each set of values that requests have asked of pools' open labels
+_TABLES_KEPT = 16  # one for each set of values that requests have asked of pools' open labels
 
 
 class Planner:
@@ -33,13 +34,14 @@ class Planner:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._hosts = HostWatch(cluster, planned_seat)
-        self._revision = -1
-        self._table = lru_cache(_TABLES_KEPT)(lambda picks: Offers(cluster, dict(picks)))
+        self._revision = cluster.offers_revision
+        self._models = Models(cluster)
+        self._table = lru_cache(_TABLES_KEPT)(lambda picks: Offers(cluster, self._models, dict(picks)))
 
     def offers(self, pods: Iterable[Pod] = ()) -> Offers:
         """All that the pools list, short or not, with the open labels that these pods ask about."""
         if self._revision != self._cluster.offers_revision:
-            self._revision = self._cluster.offers_revision
+            self._revision, self._models = self._cluster.offers_revision, Models(self._cluster)
             self._table.cache_clear()
         pools = self._cluster.all(NodePool)
         shapes = {pod.shape.key: pod.shape for pod in pods} if any(map(open_keys, pools.values())) else {}
@@ -80,21 +82,18 @@ def _optimal(problem: Problem) -> Draft:
     pack_by_price(draft)
     settle(draft)
     missed = any(group.demands and group.demands[-1].reach & group.holding for group, _ in draft.unplaced)
-    if not (draft.cramped or missed or (draft.bins and len(problem.request.pods) <= _SMALL_BATCH)):
+    if not (missed or (draft.bins and len(problem.request.pods) <= _SMALL_BATCH)):
         return draft
     counts = problem.topology.save()
     rival = _first_fit(problem)
-    if _shortcomings(rival, draft.cramped) < _shortcomings(draft, draft.cramped):
+    if _shortcomings(rival) < _shortcomings(draft):
         return rival
     problem.topology.restore(counts)
     return draft
 
 
-def _shortcomings(draft: Draft, by_weight: bool) -> tuple[int, ...]:
-    """Pods left out, then, if asked, pods on pools of lower weight, then the price."""
-    tiers = draft.problem.supply.tiers[:0:-1] if by_weight else ()
-    spilled = (sum(bin.pods for bin in draft.bins.values() if tier >> bin.offer & 1) for tier in tiers)
-    return sum(len(pods) for _, pods in draft.unplaced), *spilled, draft.cost
+def _shortcomings(draft: Draft) -> tuple[int, int]:
+    return sum(len(pods) for _, pods in draft.unplaced), draft.cost
 
 
 def _plan_of(draft: Draft) -> Plan:
@@ -118,11 +117,7 @@ def _plan_of(draft: Draft) -> Plan:
             partial(alternatives.choices, bin),
             turns=turns[site],
             stand_in=site in stand_ins,
-            min_values_relaxed=any(
-                floor < problem.min_values.floors[key]
-                for key, floor in bin.floors.items()
-                if key[0] == template.pool.name
-            ),
+            min_values_relaxed=problem.min_values.relaxed(template.pool.name, bin.floors),
         )
         plan.nodes.append(node)
     plan.existing = {problem.hosts.seats[row].host.name: pods[row] for row in sorted(pods)}
@@ -136,7 +131,7 @@ def _stand_ins(draft: Draft) -> set[int]:
     supply, found = draft.problem.supply, set()
     if not supply.short and not draft.problem.request.avoid:
         return set()
-    spot, on_demand = (supply.with_label(CAPACITY_TYPE, kind) for kind in (SPOT, ON_DEMAND))
+    spot, on_demand = (draft.offers.labelled(CAPACITY_TYPE, kind) for kind in (SPOT, ON_DEMAND))
     for group, demand, _, site in draft.placements:
         if bin := draft.bins.get(site):
             tier = next(i for i, rows in enumerate(supply.tiers) if rows >> bin.offer & 1)

@@ -12,13 +12,12 @@ from dunnage.cluster.shortages import quota_of
 from dunnage.cluster.state import Claim, Phase, Shortage
 from dunnage.cluster.view import Cluster
 from dunnage.scheduling.listing import RESERVATION_ID
-from dunnage.scheduling.masks import Mask, union
+from dunnage.scheduling.masks import Integers, Mask, union
 from dunnage.scheduling.offers import Offers
 from dunnage.scheduling.request import Avoid, Request
 from dunnage.schema.labels import CAPACITY_TYPE, INSTANCE_TYPE, SPOT, ZONE
 from dunnage.schema.pools import NodePool
 from dunnage.schema.reasons import PoolUnusable
-from dunnage.schema.selectors import Requirement
 from dunnage.schema.units import NODES, Resources, add_resources
 
 PRICE = "price"
@@ -60,18 +59,15 @@ class Supply:
         if request.pools is not None:
             self.wanted &= sum(offers.pools.get(name, 0) for name in request.pools)
         if request.capacity_types is not None:
-            self.wanted &= sum(self.with_label(CAPACITY_TYPE, kind) for kind in request.capacity_types)
+            self.wanted &= sum(self.offers.labelled(CAPACITY_TYPE, kind) for kind in request.capacity_types)
         self.limits = [*self._pool_limits(), *self._reservations(), *self._cost_cap()]
         self.within_limits = Ledger(offers, self.limits).affordable()
-
-    def with_label(self, key: str, value: str) -> Mask:
-        return self.offers.accepted(Requirement(key, "In", (value,)))
 
     def avoided(self, avoid: Avoid) -> Mask:
         if avoid not in self._avoided:
             pools = self.offers.pools
             mask = sum(pools.get(name, 0) for name in avoid.pools)
-            mask |= sum(pools.get(name, 0) for name in avoid.spot_in) & self.with_label(CAPACITY_TYPE, SPOT)
+            mask |= sum(pools.get(name, 0) for name in avoid.spot_in) & self.offers.labelled(CAPACITY_TYPE, SPOT)
             if avoid.failed_since is not None:
                 times, since = self._failures
                 mask |= since[bisect_left(times, avoid.failed_since)]
@@ -86,7 +82,7 @@ class Supply:
             (ZONE, shortage.zone),
         ):
             if value:
-                mask &= self.offers.domains(key).get(value, 0)
+                mask &= self.offers.labelled(key, value)
         return mask
 
     @cached_property
@@ -127,8 +123,8 @@ class Supply:
 
     def _may_add(self, claim: Claim, limits: Resources) -> Resources:
         """What a launch under way would add to its pool's usage by taking its largest alternative."""
-        by_type = self.offers.domains(INSTANCE_TYPE)
-        rows = [by_type.get(choice.instance_type, 0) & self.offers.pools[claim.pool] for choice in claim.choices]
+        pool = self.offers.pools[claim.pool]
+        rows = [self.offers.labelled(INSTANCE_TYPE, choice.instance_type) & pool for choice in claim.choices]
         sizes = [self.offers.machine(mask.bit_length() - 1).capacity for mask in rows if mask]
         planned = claim.machine.capacity
         return {name: max(size.get(name, 0) for size in [planned, *sizes]) - planned.get(name, 0) for name in limits}
@@ -138,7 +134,7 @@ class Supply:
         free = {reservation.id: reservation.available for each in resolved for reservation in each.reservations}
         for name in sorted(free):
             taken = sum(claim.machine.labels.get(RESERVATION_ID) == name for claim in self._unlaunched)
-            yield Limit(self.with_label(RESERVATION_ID, name), NODES, free[name] - taken)
+            yield Limit(self.offers.labelled(RESERVATION_ID, name), NODES, free[name] - taken)
 
     def _cost_cap(self) -> Iterable[Limit]:
         cap, fleet = self.request.settings.max_cost_per_hour, self.cluster.fleet
@@ -156,10 +152,11 @@ class Ledger:
         self._offers = offers
         self.limits = list(limits)
 
+    def amounts(self, limit: Limit) -> Integers:
+        return self._offers.price if limit.resource == PRICE else self._offers.capacity(limit.resource)
+
     def amount(self, limit: Limit, row: int) -> int:
-        if not limit.offers >> row & 1:
-            return 0
-        return int((self._offers.price if limit.resource == PRICE else self._offers.capacity(limit.resource))[row])
+        return int(self.amounts(limit)[row]) if limit.offers >> row & 1 else 0
 
     def beyond(self, limit: Limit, most: int) -> Mask:
         offers = self._offers

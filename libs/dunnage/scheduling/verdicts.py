@@ -7,7 +7,8 @@ from dunnage.scheduling.demands import Group
 from dunnage.scheduling.draft import Draft
 from dunnage.scheduling.listing import SLOT_KEYS, is_type_key, required_by
 from dunnage.scheduling.masks import Mask, first, rows_of, union
-from dunnage.scheduling.misses import not_offered, too_large, unmet
+from dunnage.scheduling.misses import hosts_refusing, not_offered, too_large, unmet
+from dunnage.scheduling.offers import Offers
 from dunnage.scheduling.rules import Gate
 from dunnage.scheduling.supply import PRICE, Limit, unusable
 from dunnage.scheduling.wording import summarize
@@ -23,17 +24,31 @@ _MOST_READINGS = 64
 
 
 def verdicts(draft: Draft) -> list[PodUnschedulable]:
+    if not draft.unplaced:
+        return []
     pools = sorted(draft.problem.cluster.all(NodePool).values(), key=lambda pool: (-pool.weight, pool.name))
+    typeless = {pool.name: _typeless(draft.offers, pool) for pool in pools if pool.name not in draft.offers.pools}
     known: dict[Hashable, tuple[PoolVerdict, ...]] = {}
     found = []
     for group, pods in draft.unplaced:
         alike = (id(group.demands), tuple(group.requests.items())) if group.demands else group
         if alike not in known:
-            known[alike] = tuple(_Hearing(draft, group, pool).verdict() for pool in pools)
+            known[alike] = tuple(typeless.get(pool.name) or _Hearing(draft, group, pool).verdict() for pool in pools)
         obstacle = group.barred or (None if pools else reasons.NoPools())
-        reason = summarize(known[alike], obstacle)
-        found += [PodUnschedulable(pod.key, reason, known[alike], obstacle) for pod in pods]
+        hosts = tuple(hosts_refusing(draft, group))
+        reason = summarize(known[alike], obstacle, hosts)
+        found += [PodUnschedulable(pod.key, reason, known[alike], obstacle, hosts) for pod in pods]
     return found
+
+
+def _typeless(offers: Offers, pool: NodePool) -> PoolVerdict:
+    _, table = offers.catalogue.of(pool)
+    selector = tuple(requirement for requirement in required_by(pool) if is_type_key(requirement.key))
+    obstacle = reasons.NoTypes()
+    if table.everything and not table.matching(selector):
+        miss = unmet(table, table.everything, selector, table)
+        obstacle = reasons.NoTypes(miss.requirement, miss.hint)
+    return PoolVerdict(pool.name, False, False, False, (obstacle,))
 
 
 def _readings(group: Group) -> list[tuple[Selector, Selector]]:
@@ -61,14 +76,12 @@ class _Hearing:
         self._draft, self._problem, self._offers = draft, draft.problem, draft.offers
         self._group, self._pool = group, pool
         offers = self._offers
-        self._rows = offers.pools.get(pool.name, 0)
+        self._rows = offers.pools[pool.name]
         self._fits = self._rows & group.holding & offers.viable & ~offers.taking_ports(group.shape.host_ports)
         self._sold = self._rows & offers.priced & ~self._problem.supply.sold_out
         self._readings = _readings(group)
 
     def verdict(self) -> PoolVerdict:
-        if not self._rows:
-            return PoolVerdict(self._pool.name, False, False, False, (*self._about_pool(), self._no_types()))
         met = [self._met(selector) for _, selector in self._readings]
         # The reading that comes nearest speaks for the pod.
         best = max(range(len(met)), key=lambda i: (bool(met[i][0] & met[i][1] & self._fits), *map(bool, met[i])))
@@ -95,14 +108,6 @@ class _Hearing:
         if setback := cluster.shortages.backing_off(pool.name, request.now):
             yield reasons.BackingOff(setback.code, setback.until, setback.message)
 
-    def _no_types(self) -> reasons.NoTypes:
-        table = self._offers.types[self._pool.node_class]
-        selector = tuple(requirement for requirement in required_by(self._pool) if is_type_key(requirement.key))
-        if not table.everything or table.matching(selector):
-            return reasons.NoTypes()
-        miss = unmet(table, table.everything, selector, table)
-        return reasons.NoTypes(miss.requirement, miss.hint)
-
     def _about_types(self, required: Mask, offered: Mask, own: Selector, selector: Selector) -> Iterator[Obstacle]:
         offers, fits, rows = self._offers, self._fits, self._rows
 
@@ -111,7 +116,7 @@ class _Hearing:
                 offers,
                 among,
                 _on_types(selector),
-                offers.types[self._pool.node_class],
+                offers.catalogue.of(self._pool)[1],
                 offers.template(first(rows)).labels,
             )
 
@@ -152,7 +157,8 @@ class _Hearing:
 
     def _over(self, limit: Limit, suitable: Mask) -> Obstacle:
         ledger = self._draft.ledger
-        smallest = min(rows_of(suitable).tolist(), key=lambda row: ledger.amount(limit, row))
+        rows = rows_of(suitable)
+        smallest = int(rows[ledger.amounts(limit)[rows].argmin()])
         needed, instance_type = ledger.amount(limit, smallest), self._offers.offering(smallest).instance_type
         if limit.resource == PRICE:
             cap = self._problem.request.settings.max_cost_per_hour or 0

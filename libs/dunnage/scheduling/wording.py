@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dunnage.schema import reasons
 from dunnage.schema.labels import HOSTNAME, NODE_NAME, NODE_POOL
-from dunnage.schema.reasons import Obstacle, PoolVerdict, VolumeFault
+from dunnage.schema.reasons import HostsRefusing, Obstacle, PoolVerdict, VolumeFault
 from dunnage.schema.selectors import Selector
 from dunnage.schema.units import CPU, NODES, PODS, counted, format_amount, format_dollars, format_time
 
@@ -19,6 +19,14 @@ _VOLUME_FAULTS: dict[VolumeFault, str] = {
     "ClassMissing": "is unbound and has no StorageClass",
     "NotProvisioned": "is unbound, and its StorageClass provisions a volume before any node is chosen",
 }
+_HOST_CAUSES = {
+    "selector": "not selected by its node selector or affinity",
+    "taint": "a taint that it does not tolerate",
+    "volume": "out of its volumes' reach",
+    "room": "not enough {} free",
+    "rule": "ruled out by a rule between pods ({})",
+    "slots": "its host port is taken, or no more volumes can be attached",
+}
 _APART = {
     "offering": "the types that meet its requirements and fit it have no offering",
     "fits": "the types that meet its requirements and have an offering are too small",
@@ -27,8 +35,10 @@ _APART = {
 }
 
 
-def summarize(pools: Sequence[PoolVerdict], obstacle: Obstacle | None = None) -> str:
+def summarize(pools: Sequence[PoolVerdict], obstacle: Obstacle | None, hosts: Sequence[HostsRefusing]) -> str:
     """One sentence for a pod."""
+    if isinstance(obstacle, reasons.NoPools) and hosts:
+        return f"{describe_obstacle(obstacle)} ({describe_hosts(hosts)})"
     if obstacle is not None:
         return describe_obstacle(obstacle)
     worded = [f"pool {verdict.node_pool}: {describe(verdict)}" for verdict in pools[:_POOLS_WORDED]]
@@ -43,10 +53,14 @@ def describe(verdict: PoolVerdict) -> str:
     return text or "nothing about this pool is in the way"
 
 
+def describe_hosts(hosts: Sequence[HostsRefusing]) -> str:
+    return "; ".join(f"{counted(each.hosts, 'node')}: {_HOST_CAUSES[each.cause].format(each.detail)}" for each in hosts)
+
+
 def describe_obstacle(obstacle: Obstacle) -> str:
     match obstacle:
         case reasons.NoPools():
-            return "no node has room for it, and there is no NodePool to buy one from"
+            return "no node takes it, and there is no NodePool to buy one from"
         case reasons.VolumeUnusable(claim, fault):
             return f"its PersistentVolumeClaim {claim} {_VOLUME_FAULTS[fault]}"
         case reasons.NeedsDevices():

@@ -6,7 +6,7 @@ from typing import Literal
 from dunnage.schema.events import Payload, Record
 from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pods import AboutPod
-from dunnage.schema.reasons import Obstacle, PoolVerdict
+from dunnage.schema.reasons import HostsRefusing, Obstacle, PoolVerdict
 from dunnage.schema.selectors import Labels, Taint
 from dunnage.schema.units import Resources
 
@@ -26,6 +26,7 @@ class PodUnschedulable(AboutPod, frozen=True):
     reason: str  # the rest of this event, worded
     pools: tuple[PoolVerdict, ...] = ()
     obstacle: Obstacle | None = None  # what stops it whatever the pool
+    hosts: tuple[HostsRefusing, ...] = ()  # left out of `reason` while there are pools, as it changes with every node
 
 
 class PodsNominated(Payload, frozen=True):

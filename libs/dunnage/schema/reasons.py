@@ -181,6 +181,14 @@ Obstacle = (
 )
 
 
+class HostsRefusing(Record, frozen=True):
+    """How many of the nodes that exist, or are on their way, turn the pod down for one cause. Each has its first."""
+
+    cause: Literal["selector", "taint", "volume", "room", "rule", "slots"]
+    hosts: int
+    detail: str = ""  # the resource, or the kind of rule
+
+
 class PoolVerdict(Record, frozen=True):
     """The three flags are independent: each says whether any type that the pool allows passes that test alone."""
 

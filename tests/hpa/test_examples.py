@@ -105,6 +105,14 @@ def test_a_sample_is_an_average_over_a_window_that_ended_a_little_earlier():
     assert [list(seen[second].values()) for second in (60, 180, 195, 210)] == [[], [300] * 2, [700] * 2, [900] * 2]
 
 
+@pytest.mark.parametrize("at", ["0s", "10m", "10m7s"])
+def test_a_first_load_that_is_on_target_scales_nothing(at):
+    steps = scenario("12m", load(at, cpu="3"))
+    run = simulate(POOL, deployment("web", 6), hpa(resource(utilization=50)), steps)
+    assert run.of(HpaScaled) == []
+    assert run.of(HpaEvaluated)[-1].data.recommendation == 6
+
+
 @pytest.mark.parametrize(("window", "scales"), [(0, True), (300, False)])
 def test_a_scale_up_window_rides_out_the_burst_of_a_ready_pod(window, scales):
     hot = {"dunnage.dev/sim-startup-cpu": "2", "dunnage.dev/sim-startup-for": "3m"}

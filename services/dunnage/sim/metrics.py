@@ -75,7 +75,8 @@ class MetricsServer(Struct, omit_defaults=True):
 
 def _read(hpa: Hpa, pods: Sequence[Pod], load: Load, window: Window) -> Readings:
     running = [pod for pod in pods if pod.phase == "Running"]
-    use = {CPU: _cpu(running, load, window)}
+    # Nobody has said what was used before the first step. Taken for nothing, it would scale the workload down.
+    use = {} if load.cpu and window[0] < load.cpu[0][0] else {CPU: _cpu(running, load, window)}
     if load.memory is not None:
         serving = {pod.name for pod in running if _serves(pod, window[1])}
         use[MEMORY] = {p.name: load.memory // len(serving) * 1000 if p.name in serving else 0 for p in running}

@@ -11,7 +11,7 @@ from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Pod
 from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
 from dunnage.schema.samples import PodMetrics
-from dunnage.schema.workloads import DaemonSet, Workload, WorkloadScaled
+from dunnage.schema.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet, Workload, WorkloadScaled
 
 
 def store(cluster: Cluster, _: AnyEvent, new: Object) -> None:
@@ -34,6 +34,15 @@ def _deleted(cluster: Cluster, event: AnyEvent, deleted: ObjectDeleted) -> None:
         elif isinstance(old, EC2NodeClass):
             cluster.state.resolved_classes.pop(old.name, None)
         _after_change(cluster, old)
+
+
+@folds(Deployment, ReplicaSet, StatefulSet)
+def _workload_applied(cluster: Cluster, event: AnyEvent, workload: Workload) -> None:
+    old = cluster.find(workload.subject)
+    # As with kubectl apply, a field that neither manifest has stays as it is.
+    if workload.replicas_omitted and isinstance(old, Workload) and old.replicas_omitted:
+        workload = replace(workload, replicas=old.replicas)
+    store(cluster, event, workload)
 
 
 @folds(WorkloadScaled)

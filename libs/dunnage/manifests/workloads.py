@@ -61,7 +61,7 @@ def read_deployment(document: Field) -> Deployment:
     rolling = spec["strategy"]["rollingUpdate"]
     return Deployment(
         **_common(document),
-        replicas=read_replicas(spec["replicas"]),
+        **_replicas(spec),
         max_surge=count_or_percent(rolling["maxSurge"], INT32) or "25%",
         max_unavailable=count_or_percent(rolling["maxUnavailable"]) or "25%",
         recreate=spec["strategy"]["type"].choice(("RollingUpdate", "Recreate"), "") == "Recreate",
@@ -71,14 +71,14 @@ def read_deployment(document: Field) -> Deployment:
 def read_replica_set(document: Field) -> ReplicaSet:
     spec = document["spec"].expect((*_SHARED_FIELDS, "replicas"))
     owner = owner_of(document, namespace_of(document))
-    return ReplicaSet(**_common(document), replicas=read_replicas(spec["replicas"]), owner=owner)
+    return ReplicaSet(**_common(document), **_replicas(spec), owner=owner)
 
 
 def read_stateful_set(document: Field) -> StatefulSet:
     spec = document["spec"].expect(_STATEFUL_SET_FIELDS)
     if spec["ordinals"]["start"].integer(0, least=0) and not spec.origin.live:
         spec["ordinals"]["start"].warn("not modelled; pods and their volumes are numbered from 0")
-    found = StatefulSet(**_common(document), replicas=read_replicas(spec["replicas"]))
+    found = StatefulSet(**_common(document), **_replicas(spec))
     return replace(found, volume_templates=claim_templates(spec["volumeClaimTemplates"]) + found.volume_templates)
 
 
@@ -111,6 +111,10 @@ def read_daemon_set(document: Field) -> DaemonSet:
 def read_pod_template(document: Field) -> PodTemplate:
     namespace = namespace_of(document)
     return PodTemplate(name_of(document), namespace, read_shape(document["template"].required(), namespace))
+
+
+def _replicas(spec: Field) -> dict[str, Any]:
+    return {"replicas": read_replicas(spec["replicas"]), "replicas_omitted": spec["replicas"].value is None}
 
 
 def _common(document: Field, added_labels: Labels | None = None) -> dict[str, Any]:

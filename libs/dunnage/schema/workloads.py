@@ -18,6 +18,7 @@ class Workload(Namespaced, frozen=True):
     revision: str = ""  # a hash of the whole pod template, so that a new image rolls the pods too
     volumes: tuple[str, ...] = ()  # claims that all its pods share
     volume_templates: tuple[VolumeTemplate, ...] = ()  # claims that each pod gets for itself
+    replicas_omitted: bool = False  # by its manifest, which leaves them to whoever scales it
 
 
 class Deployment(Workload, frozen=True):

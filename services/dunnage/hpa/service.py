@@ -57,7 +57,7 @@ class HpaEvaluator(Service[HpaState]):
             if not self.cluster.last.void and (hpa := self.cluster.all(Hpa).get(data.hpa)):
                 self._remember(hpa, data, event.time)
         elif isinstance(data, Workload):
-            self._follow_other_scaler(data, event.time)
+            self._follow_other_scaler(self.cluster.all(type(data))[data.key], event.time)
         elif isinstance(data, ObjectDeleted) and data.kind == Hpa.KIND:
             state.histories.pop(data.key, None)
             state.samples.pop(data.key, None)

@@ -74,6 +74,11 @@ async def test_each_object_is_logged_under_its_subject(harness):
     ]
 
 
+async def test_a_file_sent_as_windows_saved_it_is_accepted(harness):
+    await harness.send(json.dumps(pod("marked"), indent=2).replace("\n", "\r\n").encode("utf-8-sig"))
+    assert [event["subject"] for event in await harness.logged()] == ["pod/default/marked"]
+
+
 REFUSED = {
     "nothing": (b"", "apply", "not valid JSON"),
     "YAML": (b"kind: Pod", "apply", "not valid JSON"),

@@ -1,6 +1,7 @@
 """`in.apply` and `in.delete`: a manifest comes by request, and the reply says where the log holds it, or why not."""
 
 import asyncio
+import codecs
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -93,7 +94,7 @@ class Door:
             raise InputError(self._closed_because)
         if message.subject not in (self._subjects.apply, self._subjects.delete):
             raise InputError(f"no such subject; send to {self._subjects.apply} or {self._subjects.delete}")
-        body = decode_json(message.data, "request")
+        body = decode_json(message.data.removeprefix(codecs.BOM_UTF8), "request")
         if message.subject == self._subjects.delete:
             return Inputs([*deletions_of(body)], [])
         payloads, warnings = load_documents([Document("", body)], [])

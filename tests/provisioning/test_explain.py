@@ -20,6 +20,7 @@ def log(tmp_path_factory):
 MOMENTS = {
     "in the window": ("web-0", "500ms", "waiting", "waits for the batch window"),
     "launching": ("web-0", "2s", "planned", "is being launched"),
+    "waits are in whole seconds": ("web-0", "2345ms", "planned", "pending for 2s,"),
     "booting": ("web-0", "2026-01-05T00:00:30Z", "planned", "pending for 30s, and waits for second-"),
     "a time in another zone": ("web-0", "2026-01-05T01:00:30+01:00", "planned", "which is booting"),
     "bound": ("web-0", None, "bound", "on-demand m5.large in us-east-1"),
@@ -53,6 +54,21 @@ def test_each_pool_has_its_three_flags(log):
     pools = dunnage("explain", "pod/big", "--log", log, "-o", "json").json()["pools"]
     flags = {pool["nodePool"]: (pool["requirements"], pool["fits"], pool["offering"]) for pool in pools}
     assert flags == {"first": (True, False, False), "second": (True, False, True)}
+
+
+def test_a_pipe_gets_whole_rows_with_no_padding(log):
+    lines = dunnage("explain", "pod/big", "--log", log).out.splitlines()
+    assert lines == [line.rstrip() for line in lines]
+    assert all(line.startswith("  2026-01-05T") for line in lines[lines.index("History") + 2 :])
+
+
+def test_a_drain_that_is_called_off_is_told_of(tmp_path):
+    """The stand-in is to go when the shortage lapses, but its replacement fails to launch."""
+    pools = [node_pool("first", types("c5.large"), weight=10), node_pool("second", types("m5.large"))]
+    steps = scenario("10m", {"at": "0s", "outage": {"instanceTypes": ["c5.*"]}})
+    dunnage("simulate", "-f", "-", "--log", tmp_path / "log", stdin=as_list(*pools, deployment("web", 1), steps))
+    history = dunnage("explain", "pod/web-0", "--log", tmp_path / "log", "-o", "json").json()["history"]
+    assert history[-1]["event"] == "its node stays after all: ReplacementFailed"
 
 
 REFUSED = {

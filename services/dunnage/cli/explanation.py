@@ -1,6 +1,5 @@
 """Prints an explanation as text."""
 
-from rich.padding import Padding
 from rich.text import Text
 
 from dunnage.cli.output import console, table
@@ -16,4 +15,4 @@ def print_explanation(explanation: Explanation) -> None:
         for line in section.lines:
             out.print(f"  {line}", soft_wrap=True)
         if section.columns:
-            out.print(Padding.indent(table(section.columns, section.rows), 2))
+            out.print(table(section.columns, section.rows, indent=2))

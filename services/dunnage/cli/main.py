@@ -1,6 +1,7 @@
 """The `dunnage` command: its subcommands, and how failures become exit codes."""
 
 import gc
+import inspect
 import os
 import sys
 from importlib import import_module
@@ -55,7 +56,9 @@ def build(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(getattr(import_module(f"dunnage.cli.{COMMANDS[name]}"), name))
+        command = getattr(import_module(f"dunnage.cli.{COMMANDS[name]}"), name)
+        # A paragraph that starts with \b is not wrapped, so an example can be pasted.
+        app.command(name, help=inspect.cleandoc(command.__doc__).replace("Example:", "\b\nExample:"))(command)
     return app
 
 

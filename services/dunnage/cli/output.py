@@ -1,19 +1,21 @@
 """How commands write: results on stdout, all else on stderr, and users' text never read as markup."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import msgspec
-from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+_PIPE_WIDTH = 10_000  # a pipe has no width, and a sentence that is cut in two is of no use to grep
+
 
 def console(*, stderr: bool = False) -> Console:
-    # A pipe has no width, and a cut name is of no use to grep.
-    stream = sys.stderr if stderr else sys.stdout
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 400)
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def print_json(document: object) -> None:
@@ -24,11 +26,24 @@ def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], indent: int = 0) -> RenderableType:
     """A column whose heading starts with `>` is aligned right."""
-    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    drawn = Table(box=None, pad_edge=False)
     for column in columns:
         drawn.add_column(Text(column.lstrip(">")), justify="right" if column[:1] == ">" else "left", overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    return drawn
+    return _Trimmed(Padding.indent(drawn, indent))
+
+
+@dataclass
+class _Trimmed:
+    """rich pads every row to the longest, and a pager would wrap those blanks into empty lines."""
+
+    padded: RenderableType
+
+    def __rich_console__(self, out: Console, options: ConsoleOptions) -> Iterator[Text]:
+        for segments in out.render_lines(self.padded, options, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            yield line

@@ -1,7 +1,7 @@
 """Where a pod is or what it waits for, and how it got there."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dunnage.cluster.host import Host
 from dunnage.cluster.state import Phase, Wait
@@ -9,7 +9,13 @@ from dunnage.cluster.view import Cluster
 from dunnage.explain.story import Explanation, Section, Story
 from dunnage.scheduling.wording import describe
 from dunnage.schema import provisioning as events
-from dunnage.schema.disruption import DisruptionDecided, EvictionRefused, EvictionRequested, PodEvicted
+from dunnage.schema.disruption import (
+    DisruptionCancelled,
+    DisruptionDecided,
+    EvictionRefused,
+    EvictionRequested,
+    PodEvicted,
+)
 from dunnage.schema.events import AnyEvent, ObjectDeleted, Payload
 from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pods import Pod, PodBound, PodChanged
@@ -35,7 +41,7 @@ def concerns(event: AnyEvent, cluster: Cluster, key: str) -> bool:
         case events.LaunchSucceeded() | events.LaunchFailed() | events.ClaimWithdrawn() | events.ClaimRetired():
             # A failure has taken back its promises by now, so which claims were this pod's is settled later.
             return key in cluster.state.waits
-        case DisruptionDecided(nodes=nodes):
+        case DisruptionDecided(nodes=nodes) | DisruptionCancelled(nodes=nodes):
             return key in cluster.pods.by_key and cluster.pods.by_key[key].node in nodes
     return event.subject == f"pod/{key}"
 
@@ -74,7 +80,7 @@ def _present(story: Story, pod: Pod | None, wait: Wait | None) -> tuple[str, str
         return "deleted", f"was deleted at {format_time(story.events[-1].time)}"
     if wait is not None:
         state, awaited = awaiting(story.cluster, pod.key, wait)
-        return state, f"has been pending for {format_duration(story.now - wait.since)}, and {awaited}"
+        return state, f"has been pending for {waited(wait, story.now)}, and {awaited}"
     if pod.finished:
         return "finished", f"has {pod.phase.lower()}, and takes up no room"
     if pod.node:
@@ -87,6 +93,10 @@ def _present(story: Story, pod: Pod | None, wait: Wait | None) -> tuple[str, str
     if pod.tied_to_node:
         return "unbound", "belongs to a DaemonSet or a node, so no node is bought for it"
     return "unbound", "is being deleted" if pod.deleting else "has not been marked unschedulable by kube-scheduler"
+
+
+def waited(wait: Wait, now: datetime) -> str:
+    return format_duration(timedelta(seconds=max(int((now - wait.since).total_seconds()), 0)))
 
 
 def awaiting(cluster: Cluster, key: str, wait: Wait) -> tuple[str, str]:
@@ -170,6 +180,8 @@ def _told(data: Payload) -> str:
             return ", ".join(filter(None, ((data.phase or "").lower(), ready, "terminating" if data.deleting else "")))
         case DisruptionDecided():
             return f"its node is to be drained: {data.reason}; see explain node/{data.nodes[0]}"
+        case DisruptionCancelled(cause=cause):
+            return f"its node stays after all: {cause}"
         case EvictionRequested():
             return "" if data.force_grace_seconds is None else "to be deleted: its node's grace period is running out"
         case EvictionRefused(message=message):

@@ -7,10 +7,10 @@ from typing import Any
 
 from dunnage.cluster.view import Cluster
 from dunnage.eventlog.store import Holder
-from dunnage.explain.pod import awaiting
+from dunnage.explain.pod import awaiting, waited
 from dunnage.explain.story import Explanation, Section
 from dunnage.schema.pools import NodePool
-from dunnage.schema.units import CPU, DOLLAR, MEMORY, counted, format_dollars, format_duration, format_time
+from dunnage.schema.units import CPU, DOLLAR, MEMORY, counted, format_dollars, format_time
 
 _MOST_ROWS = 10
 _HOURS_A_MONTH = 730
@@ -92,11 +92,10 @@ def _services_section(services: list[Entry], *, live: bool) -> Section:
 def _pending(cluster: Cluster, now: datetime) -> Iterator[Entry]:
     for key, wait in cluster.state.waits.items():
         state, reason = awaiting(cluster, key, wait)
-        waited = max((now - wait.since).total_seconds(), 0)
         yield {
             "pod": key,
-            "waitSeconds": waited,
-            "waited": format_duration(now - wait.since),
+            "waitSeconds": max((now - wait.since).total_seconds(), 0),
+            "waited": waited(wait, now),
             "state": state,
             "reason": reason,
         }

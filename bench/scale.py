@@ -98,7 +98,7 @@ def full_cluster(pods):
     for workload, replicas in pending_pods("app", pods, ["525m"]):
         yield workload
         for pod in replicas:
-            yield replace(pod, uid=f"{placed:036x}", created=now)
+            yield replace(pod, uid=f"{placed:036x}", created=now, revision=workload.revision)
             yield PodBound(pod.key, f"node-{placed % (pods // PODS_A_NODE)}")
             yield PodChanged(pod.key, "Running", now, Condition("True", now))
             placed += 1
@@ -144,6 +144,10 @@ async def latencies(env):
             if needle in line
         ]
 
+    def all_requested():
+        claims = [event["data"] for _, event in seen("claim.created")]
+        return sum(len(claim["pods"]) for claim in claims) >= BURST and len(seen("launch.requested")) >= len(claims)
+
     async with open_bus(env) as bus:
         await bus.client.subscribe(bus.subjects.log(">"), cb=arrived)
         special = {"nodeSelector": {"special": "yes"}, "tolerations": [{"key": "special", "operator": "Exists"}]}
@@ -156,12 +160,11 @@ async def latencies(env):
         arrivals.clear()
         cpus = ["250m", "500m", "1", "2", "750m"]
         await append(bus, [pod for _, replicas in pending_pods("burst", BURST, cpus) for pod in replicas])
+        # Only then is the log parsed here, which would take a core from what is being timed.
         await until(lambda: any(b'"type":"launch.succeeded"' in body for _, body in arrivals), 120)
-        await asyncio.sleep(2)
-        claims, requested = seen("claim.created"), seen("launch.requested")
-        assert sum(len(event["data"]["pods"]) for _, event in claims) == BURST
-        assert len(requested) == len(claims)
-        return requested[-1][0] - seen("batch.closed")[0][0], max(fallbacks) * 1000
+        await until(all_requested, 120)
+        [(closed, _)] = seen("batch.closed")
+        return seen("launch.requested")[-1][0] - closed, max(fallbacks) * 1000
 
 
 def start(fleet, service):
@@ -180,6 +183,7 @@ def peak_mib(process):
 
 def measure(pods, folder):
     with NatsServer(folder / "nats") as server, Fleet(folder, {"NATS_URL": server.url}) as fleet:
+        fleet.env["BATCH_IDLE_DURATION"] = "2s"  # so that the burst is one batch on a busy machine too
         megabytes, writing = asyncio.run(prepare(fleet.env, pods, folder / "log.jsonl"))
         folded = dunnage_process("replay", "--log", folder / "log.jsonl", "-o", "json", timeout=600).json()
         assert folded["pods"] == pods

@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from dunnage.scheduling.wording import describe
 from dunnage.schema.machines import NodeClassResolved
@@ -20,6 +21,7 @@ from support.scheduling import (
     C,
     affinity,
     bound_volume,
+    catalog_of,
     mounting,
     node,
     plan_for,
@@ -84,12 +86,12 @@ APART = {  # the pool's types, those that are short, and what is said of a 3-CPU
     "offered ones are too small": (
         ["m6g.large", "m5.xlarge"],
         ["m5.xlarge"],
-        ["are too small: needs 3 CPU; the largest, m6g.large, has 1.93"],
+        ["are too small: needs 3 CPU; the largest that otherwise suits it, m6g.large, has 1.93"],
     ),
     "offered ones that fit are unsuitable": (
         ["m6g.large", "m5.xlarge"],
         ["m6g.large"],
-        ["do not meet its requirements: requires kubernetes.io/arch"],
+        ["do not meet its requirements: requires", "those types, such as m5.xlarge, have amd64"],
     ),
     "no pair is met": (
         ["m6g.large", "m5.xlarge", "m5.large"],
@@ -132,9 +134,9 @@ NAMED = {  # manifests, flags, and a part of the sentence
         "(did you mean karpenter.sh/capacity-type?)",
     ),
     "a mistyped label of the pool's": (
-        [node_pool(labels={"workload": "x"}), one(worklaod="x")],
+        [node_pool(labels={"team": "x"}), one(taem="x")],
         "-FO",
-        "(did you mean workload?)",
+        "(did you mean team?)",
     ),
     "a mistyped value": ([POOL, one(**{TYPE: "m5.lagre"})], "-FO", "(did you mean m5.large?)"),
     "a mistyped capacity type": ([POOL, one(**{CAPACITY: "ondemand"})], "RF-", "(did you mean on-demand?)"),
@@ -225,6 +227,12 @@ def test_what_is_in_the_way_is_named(manifests, expected, phrase):
     verdict = verdict_of(small_cluster(*manifests))
     assert flags(verdict.pools[0]) == expected
     assert phrase in verdict.reason
+
+
+def test_a_sentence_about_some_types_does_not_speak_for_the_pool():
+    spot, plain = catalog_of("m5.large", spot=True), catalog_of("m5.xlarge")
+    cluster = small_cluster(POOL, one("3", **{CAPACITY: "spot"}), catalog=replace(spot, types=spot.types + plain.types))
+    assert f"those types, such as m5.xlarge, are sold only on-demand in {A}" in verdict_of(cluster).reason
 
 
 def test_an_outage_is_not_blamed_on_size_and_has_a_next_retry():

@@ -31,7 +31,7 @@ def nearly(word: str, known: tuple[str, ...]) -> str:
     others = sorted(set(known) - {word})
     name = word.rpartition("/")[2].lower()
     same_name = [other for other in others if other.rpartition("/")[2].lower() == name]
-    return next(iter(difflib.get_close_matches(word, same_name or others, 1, 0 if same_name else 0.8)), "")
+    return next(iter(difflib.get_close_matches(word, same_name or others, 1, 0 if same_name else 0.75)), "")
 
 
 def unmet(table: LabelIndex, rows: Mask, selector: Selector, catalogue: LabelIndex, keys: Iterable[str] = ()) -> Unmet:

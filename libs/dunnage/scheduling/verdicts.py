@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Hashable, Iterator
 
+from msgspec.structs import replace
+
 from dunnage.scheduling.demands import Group
 from dunnage.scheduling.draft import Draft
 from dunnage.scheduling.listing import SLOT_KEYS, is_type_key, required_by
@@ -111,30 +113,33 @@ class _Hearing:
     def _about_types(self, required: Mask, offered: Mask, own: Selector, selector: Selector) -> Iterator[Obstacle]:
         offers, fits, rows = self._offers, self._fits, self._rows
 
+        def nearest(among: Mask) -> str:
+            return "" if among == rows else offers.offering(first(among)).instance_type
+
         def on_requirements(among: Mask) -> Obstacle:
-            return unmet(
-                offers,
-                among,
-                _on_types(selector),
-                offers.catalogue.of(self._pool)[1],
-                offers.template(first(rows)).labels,
-            )
+            catalogue, own_labels = offers.catalogue.of(self._pool)[1], offers.template(first(rows)).labels
+            return replace(unmet(offers, among, _on_types(selector), catalogue, own_labels), nearest=nearest(among))
+
+        def on_size(among: Mask) -> Obstacle:
+            miss = too_large(offers, among, self._group)
+            return replace(miss, narrowed=bool(nearest(among))) if isinstance(miss, reasons.TooLarge) else miss
 
         def on_offerings(among: Mask) -> Obstacle:
-            return not_offered(self._problem.supply, self._pool, among, _on_slots(selector), _on_slots(own))
+            miss = not_offered(self._problem.supply, self._pool, among, _on_slots(selector), _on_slots(own))
+            return replace(miss, nearest=nearest(among)) if isinstance(miss, reasons.NotOffered) else miss
 
         if not (required and fits and offered):
             yield from [] if required else [on_requirements(rows)]
-            yield from [] if fits else [too_large(offers, required or rows, self._group)]
-            yield from [] if offered else [on_offerings(required & fits or required or rows)]
+            yield from [] if fits else [on_size(required or rows)]
+            yield from [] if offered else [on_offerings(rows)]
         elif required & fits:
             yield from (reasons.Apart("offering"), on_offerings(required & fits))
         elif required & offered:
-            yield from (reasons.Apart("fits"), too_large(offers, required & offered, self._group))
+            yield from (reasons.Apart("fits"), on_size(required & offered))
         elif fits & offered:
             yield from (reasons.Apart("requirements"), on_requirements(fits & offered))
         else:
-            yield from (reasons.Apart("two"), too_large(offers, required, self._group), on_offerings(required))
+            yield from (reasons.Apart("two"), on_size(required), on_offerings(required))
 
     def _in_the_way(self, suitable: Mask) -> Obstacle:
         """Some type has all three. What is left is tried in the order in which a packer meets it."""

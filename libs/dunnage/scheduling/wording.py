@@ -86,11 +86,8 @@ def describe_obstacle(obstacle: Obstacle) -> str:
         case reasons.NotOffered():
             return _not_offered(obstacle)
         case reasons.Short(code, offerings, example, until):
-            what = (
-                f"all {offerings:,} offerings that suit it, such as {example}, are"
-                if offerings > 1
-                else f"{example} is"
-            )
+            many = f"all {offerings:,} offerings in its zones and capacity types, such as {example}, are"
+            what = many if offerings > 1 else f"{example} is"
             return f"{what} unavailable ({code}); next retry at {format_time(until)}"
         case reasons.Apart(lacking):
             return _APART[lacking]
@@ -139,9 +136,11 @@ def _unmet(miss: reasons.Unmet) -> str:
         return f"{asks}, which no new node can be"
     if miss.requirement.key == NODE_POOL:
         return f"{asks}{_meant(miss.hint)}"
-    types = f"the types with {_all_of(miss.beside)}" if miss.beside else "the allowed types"
+    types = f"those types, such as {miss.nearest}," if miss.nearest else "the allowed types"
+    if miss.beside:
+        types = f"{'those' if miss.nearest else 'the'} types with {_all_of(miss.beside)}"
     if not miss.values:
-        return f"{asks}, a label that neither the pool nor {types} have{_meant(miss.hint)}"
+        return f"{asks}, a label that the pool does not set and {types} lack{_meant(miss.hint)}"
     more = f" and {miss.more_values:,} more" if miss.more_values else ""
     return f"{asks}, and {types} have {', '.join(miss.values)}{more}{_meant(miss.hint)}"
 
@@ -153,13 +152,14 @@ def _too_large(miss: reasons.TooLarge) -> str:
         return f"its DaemonSets alone need {_amount(resource, miss.daemons)}; {miss.instance_type} has {have}"
     needs = f"needs {_amount(resource, miss.requested)}"
     if miss.largest and not miss.room and not miss.daemons:
-        return f"{needs}; no allowed type has any"
+        return f"{needs}; no {'suitable' if miss.narrowed else 'allowed'} type has any"
     after = f" after {format_amount(resource, miss.daemons)} for DaemonSets" if miss.daemons else ""
     # 100M of CPU is a hundred million cores.
     slip = " (did you mean m, for millicores, in place of M?)" if resource == CPU and miss.requested >= 10**9 else ""
+    which = " that otherwise suits it" if miss.narrowed else ""
     if miss.largest:
-        return f"{needs}; the largest, {miss.instance_type}, has {room}{after}{slip}"
-    return f"{needs} beside its other requests; the nearest, {miss.instance_type}, has {room}{after}"
+        return f"{needs}; the largest{which}, {miss.instance_type}, has {room}{after}{slip}"
+    return f"{needs} beside its other requests; the nearest{which}, {miss.instance_type}, has {room}{after}"
 
 
 def _not_offered(miss: reasons.NotOffered) -> str:
@@ -170,8 +170,10 @@ def _not_offered(miss: reasons.NotOffered) -> str:
         )
     if not miss.capacity_types:
         where = f" where the pool has {_all_of(miss.wanted)}" if miss.wanted else ""
-        return f"no offering: nothing is sold{where}; the zones are {', '.join(miss.zones)}{_meant(miss.hint)}"
-    sold = f"the pool has {' and '.join(miss.capacity_types)} in {', '.join(miss.zones)}"
+        what = "none of them" if miss.nearest else "nothing"
+        return f"no offering: {what} is sold{where}; the zones are {', '.join(miss.zones)}{_meant(miss.hint)}"
+    seller = f"those types, such as {miss.nearest}, are sold only" if miss.nearest else "the pool has"
+    sold = f"{seller} {' and '.join(miss.capacity_types)} in {', '.join(miss.zones)}"
     whose = "it and its volumes require" if miss.for_volume else "it requires"
     return f"no offering where {whose} {_all_of(miss.wanted)}; {sold}{_meant(miss.hint)}"
 

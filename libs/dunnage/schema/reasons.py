@@ -66,6 +66,7 @@ class Unmet(_Obstacle, frozen=True):
     more_values: int = 0
     hint: str = ""  # a label or a value that is spelt nearly the same
     beside: Selector = ()  # the pod's other requirements, if it could be met without them
+    nearest: str = ""  # if it speaks only of the types that pass the other tests, the cheapest of those
 
 
 # Size.
@@ -78,6 +79,7 @@ class TooLarge(_Obstacle, frozen=True):
     room: int  # that it has for pods
     daemons: int = 0  # what its DaemonSets have taken already
     largest: bool = True  # False: others have more of this resource, and too little of another
+    narrowed: bool = False  # it speaks of only some of the pool's types: those that pass the other tests
 
 
 class PortTaken(_Obstacle, frozen=True):
@@ -97,6 +99,7 @@ class NotOffered(_Obstacle, frozen=True):
     no_spot_prices: bool = False
     for_volume: bool = False
     hint: str = ""
+    nearest: str = ""  # as in Unmet
 
 
 class Short(_Obstacle, frozen=True):

@@ -5,6 +5,10 @@ import json
 
 import nats
 
+from dunnage.cluster.hpas import samples_from
+from dunnage.manifests.compact import compact
+from dunnage.schema.samples import PodMetrics
+from support.clusters import cluster_of, fold
 from support.hpas import external, external_values, hpa, pod_metrics, resource, running
 from support.manifests import deployment
 from support.processes import Fleet
@@ -44,3 +48,11 @@ async def test_metrics_sent_to_the_door_are_evaluated(bus_env, tmp_path):
         "podmetrics/default/single-0",
         "hpa/default/polled",
     ]
+
+
+def test_a_list_ends_the_metrics_that_were_applied_for_its_pods():
+    """Or the old ones would scale the workload once the list had lapsed."""
+    objects = deployment("web", 2), running("a"), running("b"), hpa(resource(utilization=50))
+    cluster = cluster_of(*objects, pod_metrics("a", "9"), pod_metrics("b", "9"))
+    fold(cluster, *samples_from(cluster, compact(POLL | {"items": [pod_metrics("a", "500m")]}).payloads))
+    assert list(cluster.all(PodMetrics)) == ["default/b"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dunnage.cluster.view import Cluster
-from dunnage.schema.events import Payload
+from dunnage.schema.events import ObjectDeleted, Payload
 from dunnage.schema.hpa import Hpa
 from dunnage.schema.pods import Pod
 from dunnage.schema.samples import HpaSampled, PodMetrics, Readings
@@ -22,11 +22,11 @@ def pods_of(cluster: Cluster, target: Workload) -> list[Pod]:
     return sorted((pod for group in groups for pod in group.pods.values()), key=lambda pod: pod.name)
 
 
-def samples_from(cluster: Cluster, payloads: Iterable[Payload]) -> list[HpaSampled]:
+def samples_from(cluster: Cluster, payloads: Iterable[Payload]) -> list[HpaSampled | ObjectDeleted]:
     """One for each HPA that reads any of these PodMetrics, with only what it reads."""
     listed = {each.key: each for each in payloads if isinstance(each, PodMetrics)}
     namespaces = {each.namespace for each in listed.values()}
-    samples = []
+    samples: list[HpaSampled] = []
     for hpa in cluster.all(Hpa).values():
         if hpa.namespace in namespaces and (target := target_of(cluster, hpa)):
             own = [listed[pod.key] for pod in pods_of(cluster, target) if pod.key in listed]
@@ -36,4 +36,6 @@ def samples_from(cluster: Cluster, payloads: Iterable[Payload]) -> list[HpaSampl
                     readings.add_resource(metric, own)
             if readings.per_pod:
                 samples.append(readings.pack(hpa.key))
-    return samples
+    # What was applied for these pods earlier must not count again when the samples lapse.
+    outdated = [ObjectDeleted(PodMetrics.KIND, key) for key in listed if samples and key in cluster.all(PodMetrics)]
+    return [*samples, *outdated]

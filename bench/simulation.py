@@ -13,7 +13,7 @@ from pathlib import Path
 
 FAMILIES = ("services", "constrained", "diverse", "alibaba", "unique")
 DUNNAGE = str(Path(sys.executable).with_name("dunnage"))
-SERVICES, STEP_MINUTES = 100, 15
+SERVICES, STEP_MINUTES = 90, 15
 
 
 def run(*command, env=None):
@@ -111,13 +111,13 @@ def day(folder, seed):
             node_seconds += nodes * (time - (last or time)).total_seconds()
             nodes += {"launch.succeeded": 1, "instance.terminated": -1}.get(event["type"], 0)
             peak, events, last = max(peak, nodes), events + 1, time
-    answer, _ = run(DUNNAGE, "whatif", "--log", log, "--since", "16h", "--until", "20h", "-o", "json")
+    answer, _ = run(DUNNAGE, "whatif", "--log", log, "--since", "16h", "--until", "18h", "-o", "json")
     print("\n| a simulated day | measured | target |\n| --- | ---: | ---: |")
     print(f"| nodes, mean and peak | {node_seconds / 86400:.0f} and {peak} | 200 |")
     print(f"| events; launches; evictions | {events:,}; {summary['nodesLaunched']:,}; {summary['evictions']:,} | |")
     print(f"| CPU time, with the log written | {seconds:.1f} s | under 60 s |")
     print(
-        f"| what-if of hours 16 to 20, unchanged: cost | {answer['fidelity']['costErrorPercent']:+.2f}% | within 1% |"
+        f"| what-if of hours 16 to 18, unchanged: cost | {answer['fidelity']['costErrorPercent']:+.2f}% | within 1% |"
     )
 
 

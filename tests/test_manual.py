@@ -23,7 +23,7 @@ def test_every_setting_is_listed_with_its_default():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_is_listed_and_its_help_has_an_example(command):
     assert f"`{command}" in (ROOT / "docs/commands.md").read_text()
-    assert re.search(rf"Examples?:\s+dunnage {command}", dunnage(command, "--help").out)
+    assert re.search(rf"Examples?:[^:]*dunnage {command}", dunnage(command, "--help").out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,6 +13,7 @@ from support.hpas import (
     NOW,
     ago,
     custom_values,
+    evaluate,
     external,
     external_values,
     hpa,
@@ -22,7 +23,9 @@ from support.hpas import (
     policy,
     resource,
     run_hpa,
+    running,
 )
+from support.manifests import deployment
 
 FRONT = {"kind": "Ingress", "name": "front"}
 OLD_METRICS = [
@@ -88,7 +91,7 @@ REFUSED = [
     (hpa(annotations={"dunnage.dev/initial-readiness-delay": "30"}), "initial-readiness-delay is '30': not a duration"),
     (hpa(version="v1", annotations=dict.fromkeys(SERVED_AS_V1, "{")), "not JSON"),
     (pod_metrics("p", cpu="lots"), "PodMetrics default/p: containers[0].usage.cpu is 'lots': not a quantity"),
-    (pod_metrics("p") | {"timestamp": None}, "timestamp: is required"),
+    (pod_metrics("p") | {"timestamp": "noon"}, "timestamp is 'noon'"),
     (external_values("depth", "NaN"), "items[0].value is 'NaN': not a quantity"),
 ]
 
@@ -105,6 +108,8 @@ def test_bad_input_is_refused(manifest, message):
     [
         (hpa(behaviour={}), "spec.behaviour: unknown field, ignored; did you mean behavior?"),
         (hpa(scaleTargetRef={"kind": "Deployment", "name": "web"}), "Kubernetes would not find the target"),
+        (hpa(annotations={"dunnage.dev/initial-readyness-delay": "1m"}), "did you mean dunnage.dev/initial-readiness"),
+        (pod_metrics("p") | {"timestamp": None}, "timestamp: not given"),
         (pod_metrics("p"), "no HorizontalPodAutoscaler in the input"),
     ],
 )
@@ -150,3 +155,22 @@ def test_a_bad_reply_fails_its_own_metric_alone(reply, error):
     )
     assert error in readings.errors["cpu"]
     assert readings.totals == {"external q": 1000}
+
+
+INCOMPLETE = {  # the pod's age and what its sample lacks; then its verdict, with both read as zero as upstream does
+    "a settled pod needs no timestamp": (3600, "timestamp", "counted"),
+    "a young pod's sample with no timestamp is from before it was Ready": (120, "timestamp", "unready"),
+    "a sample with no window begins at its timestamp": (120, "window", "counted"),
+}
+
+
+@pytest.mark.parametrize(("age", "lacking", "verdict"), INCOMPLETE.values(), ids=list(INCOMPLETE))
+def test_a_sample_with_no_times_is_still_judged(age, lacking, verdict):
+    given = deployment("web", 1), hpa(), running("p", age), pod_metrics("p") | {lacking: None}
+    assert [pod["verdict"] for pod in evaluate(*given)["pods"]] == [verdict]
+
+
+def test_an_item_with_no_value_fails_its_own_metric():
+    given = deployment("web", 1), hpa(external("depth", average="10")), external_values("depth", "5")
+    given[-1]["items"][0].pop("value")
+    assert evaluate(*given)["conditions"]["ScalingActive"] == "FailedGetExternalMetric"

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from msgspec.structs import replace
 
-from dunnage.manifests.fields import Field
+from dunnage.manifests.fields import Field, hint
 from dunnage.manifests.hpa_legacy import spec_as_v2
 from dunnage.manifests.meta import name_of, namespace_of
 from dunnage.manifests.selectors import label_selector
@@ -14,6 +14,7 @@ from dunnage.schema.labels import CPU_INITIALIZATION_PERIOD, INITIAL_READINESS_D
 from dunnage.schema.units import CPU
 
 _MOST_ENTRIES = 100  # of metrics, or of policies
+_ANNOTATIONS = (INITIAL_READINESS_DELAY, CPU_INITIALIZATION_PERIOD)
 
 _DEFAULT_METRIC = Metric("Resource", CPU, "Utilization", 80)
 _DEFAULT_PERIOD = timedelta(seconds=15)
@@ -44,6 +45,9 @@ def read_hpa(document: Field) -> Hpa:
         spec["maxReplicas"].fail(f"must be at least minReplicas, which is {fewest}")
     if not fewest and all(metric.per_pod for metric in metrics):
         spec["minReplicas"].fail("needs an Object or External metric: with no pods, no other could scale up again")
+    for key in annotations.mapping():
+        if str(key).startswith("dunnage.dev/") and key not in _ANNOTATIONS:
+            annotations[key].warn(f"unknown annotation, ignored{hint(key, _ANNOTATIONS)}")
     return Hpa(
         name_of(document),
         namespace,

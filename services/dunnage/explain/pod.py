@@ -7,7 +7,7 @@ from dunnage.cluster.host import Host
 from dunnage.cluster.state import Phase, Wait
 from dunnage.cluster.view import Cluster
 from dunnage.explain.story import Explanation, Section, Story
-from dunnage.scheduling.wording import describe
+from dunnage.scheduling.wording import describe, describe_hosts
 from dunnage.schema import provisioning as events
 from dunnage.schema.disruption import (
     DisruptionCancelled,
@@ -58,13 +58,10 @@ def explain(story: Story, key: str) -> Explanation:
     ]
     rows = [[cell if isinstance(cell, str) else "yes" if cell else "no" for cell in pool.values()] for pool in pools]
     sections = [
-        *([Section("Requests", [_requests(pod)])] if pod else []),
-        *(
-            [Section("Pools", columns=("POOL", "REQUIREMENTS", "FITS", "OFFERING", "WHY NOT"), rows=rows)]
-            if rows
-            else []
-        ),
-        *([Section("History", columns=("TIME", "EVENT"), rows=history)] if history else []),
+        Section("Requests", [_requests(pod)] if pod else []),
+        Section("Existing nodes", [describe_hosts(verdict.hosts)] if verdict and verdict.hosts else []),
+        Section("Pools", columns=("POOL", "REQUIREMENTS", "FITS", "OFFERING", "WHY NOT"), rows=rows),
+        Section("History", columns=("TIME", "EVENT"), rows=history),
     ]
     facts = {
         "state": state,
@@ -72,7 +69,7 @@ def explain(story: Story, key: str) -> Explanation:
         "pools": pools,
         "history": [{"time": time, "event": text} for time, text in history],
     }
-    return Explanation(f"pod/{key} {sentence.rstrip('.')}.", sections, facts)
+    return Explanation(f"pod/{key} {sentence.rstrip('.')}.", [s for s in sections if s.lines or s.rows], facts)
 
 
 def _present(story: Story, pod: Pod | None, wait: Wait | None) -> tuple[str, str]:

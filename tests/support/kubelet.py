@@ -93,9 +93,9 @@ class Kubelets:
 
     async def _join_machines(self, kube):
         machines = await asyncio.to_thread(self._machines)
-        for machine in [machine for machine in machines if machine.name not in self._joined]:
-            await _register(kube, machine)
-            self._joined.add(machine.name)
+        new = [machine for machine in machines if machine.name not in self._joined]
+        await asyncio.gather(*(_register(kube, machine) for machine in new))
+        self._joined.update(machine.name for machine in new)
         for name in self._joined - {machine.name for machine in machines}:
             # The pod collector would do this too, over a minute later.
             everywhere = {"fieldSelector": f"spec.nodeName={name}"}

@@ -45,7 +45,6 @@ class Site:
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
-        self._stack.callback(self._wipe)
         self._stack.enter_context(Kubelets(self.plane, self._running))
         self._stack.enter_context(self.fleet)
         return self
@@ -179,7 +178,8 @@ class Site:
         name, provider_id = f"{instance_id}.ec2.internal", f"aws:///{zone}/{instance_id}"
         return Machine(name, provider_id, labels | given_by_the_cloud, room, whole, taints)
 
-    def _wipe(self):
+    def wipe(self):
+        """Leaves the control plane fit for the next test."""
         for resource in _WIPED_FROM_DEFAULT:
             self._delete_all(resource)
         for resource in _WIPED:
@@ -225,3 +225,4 @@ def prepared_plane(folder, crds=ROOT / "deploy/crds"):
 def site(plane, account, nats_url, tmp_path):
     with Site(plane, account, nats_url, tmp_path) as started:
         yield started
+    started.wipe()

@@ -80,11 +80,13 @@ def change_pod(cluster: Cluster, event: AnyEvent, key: str, new: Pod | None) -> 
     if new is not None and new.pending:
         if key not in cluster.state.waits:
             cluster.state.waits[key] = Wait(event.time, event.seq)
+        if old is None or not old.pending or old.shape is not new.shape:
             cluster.objects_revision += 1
     elif cluster.state.waits.pop(key, None):
         cluster.objects_revision += 1
     _settle_promise(cluster, event, key, old, new)
-    _note_on_hosts(cluster, event, old, new)
+    if (old and old.node) or (new and new.node):
+        _note_on_hosts(cluster, event, old, new)
 
 
 def _settle_promise(cluster: Cluster, event: AnyEvent, key: str, old: Pod | None, new: Pod | None) -> None:

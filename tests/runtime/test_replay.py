@@ -117,6 +117,11 @@ def test_events_prints_a_log_file_as_it_is_with_what_this_version_does_not_know(
     assert list(map(json.loads, dunnage("events", "--log", "-", stdin=text_of(events)).out.splitlines())) == events
 
 
+def test_events_as_one_document(recorded, events):
+    assert dunnage("events", "--log", "-", "-o", "json", stdin=recorded).json() == events
+    assert dunnage("events", "--log", "-", "-o", "json", "--type", "none", stdin=recorded).json() == []
+
+
 FILTERS = {
     "--type launch.* --type batch.closed": lambda e: e["type"].startswith("launch.") or e["type"] == "batch.closed",
     "--subject pod/default/web-1": lambda e: e["subject"] == "pod/default/web-1",
@@ -136,6 +141,7 @@ BAD = {
     "replay --verify --log .": ".: cannot read",
     "events --since yesterday": "--since 'yesterday': not a time",
     "events --follow --log x": "cannot be used with --log",
+    "events --follow -o json": "cannot print one JSON document",
     "run shceduler": "service 'shceduler': no such service",
     "run batcher --set METRICS_PORT=70000": "METRICS_PORT='70000'",
 }

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import TypeVar, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dunnage.catalog.overlays import strongest_first
@@ -28,12 +28,11 @@ Kind = TypeVar("Kind", bound=Object)
 STALE_AFTER = timedelta(seconds=90)
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     """What the latest event did, for those who follow changes rather than scan for them."""
 
     void: bool = False  # it was a decision that no longer held, and was ignored
-    pods: list[tuple[Pod | None, Pod | None]] = field(default_factory=list)  # each before and after
+    pods: list[tuple[Pod | None, Pod | None]] = []  # each before and after
     replaced: Object | None = None  # the object, other than a pod, that it replaced or deleted
     claim: Claim | None = None  # the claim that it concerned, even if that is now gone
 

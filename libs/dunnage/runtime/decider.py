@@ -12,8 +12,8 @@ from dunnage.schema.events import AnyEvent
 _AFTER_A_PAST_DEADLINE = timedelta(seconds=1)
 
 
-def decides(service: Service[Any]) -> bool:
-    return type(service).decide != Service.decide
+def decides(service: type[Service[Any]]) -> bool:
+    return service.decide != Service.decide
 
 
 def decision_of(service: Service[Any], now: datetime, ids: Iterator[str]) -> list[AnyEvent]:

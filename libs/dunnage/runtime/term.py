@@ -96,7 +96,7 @@ class Term:
             await self.append([self._role.started])
             _logger.info("leading", extra={"service": self._name, "seq": self._writer.last})
             self.begun = True
-            work = [self._checkpoints(), self._decide()] if decides(self._service) else [self._checkpoints()]
+            work = [self._checkpoints(), self._decide()] if decides(type(self._service)) else [self._checkpoints()]
             if worker := self._role.worker:
                 self._effects = Effects(self._service, worker, self, cleared=self._cleared, failed=self._failed)
                 self._effects.follow_intents()

@@ -45,7 +45,7 @@ class VirtualRun:
         self._observe = observe
         self._loop = VirtualLoop(start)
         self._ids = map(str, itertools.count(1))
-        self._deciders = [Decider(service, self._ids) for service in self.services.values() if decides(service)]
+        self._deciders = [Decider(service, self._ids) for service in self.services.values() if decides(type(service))]
         self._effects: list[Effects] = []
         self.changed = Signal()
         self._ahead: dict[datetime, list[tuple[str, Sequence[Output]]]] = {}

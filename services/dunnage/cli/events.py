@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import itertools
 import re
 import sys
 import time
@@ -14,7 +15,7 @@ import typer
 
 from dunnage.assembly.settings import Given
 from dunnage.cli.history import open_bus_history, open_history
-from dunnage.cli.options import LogFile, Sets, given_settings
+from dunnage.cli.options import Format, LogFile, OutputFormat, Sets, given_settings
 from dunnage.cli.output import warn
 from dunnage.eventlog.messages import unpack
 from dunnage.eventlog.store import NoLogError
@@ -38,11 +39,12 @@ def events(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="The same, for the latest to print.")] = None,
     decisions: Annotated[bool, typer.Option("--decisions", help="Leave out facts.")] = False,
     log: LogFile = None,
+    output: OutputFormat = Format.TEXT,
     sets: Sets = None,
 ) -> None:
     """Print the log, one event a line.
 
-    With no filter, the output is a log file that the other commands take with --log.
+    With no filter, the output is a log file that the other commands take with --log. -o json prints one array.
 
     Example: dunnage events --type 'launch.*' --since 1h --follow
     """
@@ -57,16 +59,19 @@ def events(
     )
     if follow and log is not None:
         raise InputError("--follow reads the bus, and cannot be used with --log")
+    if follow and output == Format.JSON:
+        raise InputError("--follow has no end, so it cannot print one JSON document: leave out -o json")
     if follow:
         with contextlib.suppress(KeyboardInterrupt):
             _follow(given, wanted)
         return
+    show = _print_array if output == Format.JSON else _print_lines
     try:
         with open_history(log, given) as history:
-            _print_start(history, wanted)
-            _print(history.envelopes(), wanted)
+            show(filter(wanted.passes, itertools.chain(_start(history, wanted), history.envelopes())))
     except NoLogError as error:
         warn(str(error))
+        show([])
 
 
 @dataclass(frozen=True)
@@ -110,9 +115,10 @@ def _follow(given: Given, wanted: _Filter) -> None:
     while True:
         try:
             with open_bus_history(given) as history:
-                _print_start(history, wanted)
+                _print_lines(_start(history, wanted))
                 for messages in history.follow():
-                    _print((event for message in messages for event in unpack(message, decode_envelope)), wanted)
+                    arrived = (event for message in messages for event in unpack(message, decode_envelope))
+                    _print_lines(filter(wanted.passes, arrived))
         except NoLogError as error:
             if not waiting:
                 warn(f"{error}; waiting for one")
@@ -120,13 +126,17 @@ def _follow(given: Given, wanted: _Filter) -> None:
             time.sleep(0.5)
 
 
-def _print_start(history: History, wanted: _Filter) -> None:
-    if history.trimmed is not None and wanted == _Filter():
-        _print([history.trimmed], wanted)
+def _start(history: History, wanted: _Filter) -> list[Envelope]:
+    """What makes the output of a trimmed log complete by itself."""
+    return [history.trimmed] if history.trimmed is not None and wanted == _Filter() else []
 
 
-def _print(events: Iterable[Envelope], wanted: _Filter) -> None:
-    for event in events:
-        if wanted.passes(event):
-            sys.stdout.write(encode(event).decode() + "\n")
+def _print_lines(events: Iterable[Envelope]) -> None:
+    sys.stdout.writelines(encode(event).decode() + "\n" for event in events)
     sys.stdout.flush()
+
+
+def _print_array(events: Iterable[Envelope]) -> None:
+    sys.stdout.write("[")
+    sys.stdout.writelines(("," if index else "") + "\n" + encode(event).decode() for index, event in enumerate(events))
+    sys.stdout.write("\n]\n")

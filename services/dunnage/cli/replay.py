@@ -14,6 +14,7 @@ from dunnage.cli.history import open_history
 from dunnage.cli.options import Format, LogFile, OutputFormat, Sets, given_settings
 from dunnage.cli.output import console, print_json, table
 from dunnage.runtime import replay as replaying
+from dunnage.runtime.decider import decides
 from dunnage.runtime.history import History
 from dunnage.runtime.replay import Difference, Verification
 from dunnage.schema.events import AnyEvent
@@ -60,7 +61,7 @@ def replay(
 
 
 def _fold(history: History, output: Format) -> None:
-    began, replica, events = time.process_time(), history.replica(), 0
+    began, replica, events = time.process_time(), history.replica(filter(decides, history.services)), 0
     for event in history.events():
         replica.apply(event)
         events += 1
@@ -103,9 +104,12 @@ def _document(result: Verification) -> dict[str, Any]:
 def _verdict(result: Verification) -> str:
     if result.broken:
         return f"the log cannot be verified: {result.broken}"
-    count, other = len(result.differences), sum(map(_other_version, result.differences))
-    where = f"{counted(count, 'decision')} differ{'s' * (count == 1)}, the first at seq {result.differences[0].seq}"
-    return f"{where}: {other:,} made by another version, {count - other:,} by this one"
+    first, count = result.differences[0], len(result.differences)
+    where = f"the {first.service}'s {_named(first.recorded or first.derived)} at seq {first.seq}"
+    other = sum(map(_other_version, result.differences))
+    if count == 1:
+        return f"a decision differs: {where}" + "; another version made it" * other
+    return f"{count:,} decisions differ, first {where}" + (f"; another version made {other:,} of them" if other else "")
 
 
 def _show(result: Verification, every: bool) -> None:

@@ -95,3 +95,13 @@ def test_status_shows_what_waits_what_it_costs_and_what_is_short(log):
         ("c5.large", "2026-01-05T00:03:03Z")
     }
     assert "1 pending pod, 1 node, $0.0960/h" in dunnage("status", "--log", log).out
+
+
+def test_status_gives_one_row_to_the_types_that_one_call_found_short(tmp_path):
+    pool = node_pool("only", types("c5.large", "c5.xlarge"))
+    given = as_list(pool, pod("one"), scenario("1m", {"at": "0s", "outage": {}}))
+    dunnage("simulate", "-f", "-", "--log", tmp_path / "log", stdin=given)
+    assert (
+        "on-demand: c5.large, c5.xlarge; zones: us-east-1a, us-east-1b, us-east-1c"
+        "  InsufficientInstanceCapacity until 2026-01-05T00:03:03Z"
+    ) in dunnage("status", "--log", tmp_path / "log").out

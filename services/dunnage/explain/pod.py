@@ -22,6 +22,7 @@ from dunnage.schema.pods import Pod, PodBound, PodChanged
 from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_duration, format_time
 
 _RECENT_EVENTS = 40
+_TYPES_NAMED = 4
 _STARTING = {
     Phase.CREATED: "which is about to be launched",
     Phase.LAUNCHING: "which is being launched",
@@ -96,6 +97,11 @@ def waited(wait: Wait, now: datetime) -> str:
     return format_duration(timedelta(seconds=max(int((now - wait.since).total_seconds()), 0)))
 
 
+def some_of(types: list[str]) -> str:
+    more = len(types) - _TYPES_NAMED
+    return ", ".join(types[:_TYPES_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
 def awaiting(cluster: Cluster, key: str, wait: Wait) -> tuple[str, str]:
     """A pending pod's state, and the same as a predicate."""
     if promise := cluster.state.promises.get(key):
@@ -158,8 +164,7 @@ def _told(data: Payload) -> str:
             return f"{data.claim} launched: {_offering(data)}"
         case events.LaunchFailed():
             types = list(dict.fromkeys(name for refusal in data.refusals for name in refusal.instance_types))
-            tried = ", ".join(types[:3]) + (f" and {len(types) - 3} more" if len(types) > 3 else "")
-            return f"{data.claim} failed to launch: {data.code} ({tried or data.message})"
+            return f"{data.claim} failed to launch: {data.code} ({some_of(types) or data.message})"
         case events.ClaimWithdrawn(claim, reason) | events.ClaimRetired(claim, reason):
             return f"{claim} was given up: {reason}"
         case events.PodUnschedulable(reason=reason):

@@ -1,13 +1,13 @@
 """The state of the whole cluster: is anything waiting, what does it cost, what is short, and who is running."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
 from dunnage.cluster.view import Cluster
 from dunnage.eventlog.store import Holder
-from dunnage.explain.pod import awaiting, waited
+from dunnage.explain.pod import awaiting, some_of, waited
 from dunnage.explain.story import Explanation, Section
 from dunnage.schema.pools import NodePool
 from dunnage.schema.units import CPU, DOLLAR, MEMORY, counted, format_dollars, format_time
@@ -160,11 +160,18 @@ def _unavailable(cluster: Cluster, now: datetime) -> Iterator[Entry]:
 
 
 def _unavailable_section(offerings: list[Entry]) -> Section:
-    zones: dict[tuple[str, ...], list[str]] = {}
+    """One failed call marks dozens of types, so those that are short alike share a row."""
+    zones: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for one in offerings:
-        zones.setdefault((one["instanceType"], one["capacityType"], one["code"], one["until"]), []).append(one["zone"])
-    rows = [(*rest, ", ".join(sorted(where))) for rest, where in sorted(zones.items())]
-    return _cut(Section("Unavailable offerings", columns=("TYPE", "CAPACITY", "CAUSE", "UNTIL", "ZONES"), rows=rows))
+        zones[one["instanceType"], one["until"], one["code"], one["capacityType"]].append(one["zone"])
+    types: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for (name, *alike), where in sorted(zones.items()):
+        types[*alike, ", ".join(sorted(where))].append(name)
+    rows = [
+        (f"{kind}: {some_of(names)}; zones: {where}", f"{code} until {until}")
+        for (until, code, kind, where), names in sorted(types.items())
+    ]
+    return _cut(Section("Unavailable offerings", columns=("OFFERINGS", "WHY"), rows=rows))
 
 
 def _cut(section: Section) -> Section:

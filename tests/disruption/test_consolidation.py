@@ -3,6 +3,7 @@
 import pytest
 
 from dunnage.schema import holds
+from support.cli import EXAMPLES, dunnage
 from support.disruption import PROTECTED, node, pdb, play, pool, running
 from support.manifests import daemon_set, deployment, node_pool, pod, require, scenario, types
 from support.sim import bare_node, scale
@@ -230,15 +231,16 @@ def test_cheaper_types_must_still_give_min_values():
     assert run.hold("a") == holds.TooFewValues("node.kubernetes.io/instance-type", 2)
 
 
-def test_a_node_stays_if_kube_scheduler_would_strand_one_of_its_pods():
+@pytest.mark.parametrize(("allowed", "bought"), [(["m5.2xlarge"], []), (["m5.xlarge", "m5.2xlarge"], [["m5.xlarge"]])])
+def test_no_move_counts_on_a_gap_that_kube_scheduler_would_not_leave(allowed, bought):
     # First-fit puts the 2-CPU pod in b's gap of 2 and both others in c's 3. kube-scheduler gives c's gap to the first.
     moving = *running("large", {"a": 1}, "2"), *running("small", {"a": 2}, "1500m")
     others = [node("b", "m5.2xlarge"), node("c", "m5.2xlarge")]
     others += running("x", {"b": 1}, "5910m", annotations=PROTECTED) + running(
         "y", {"c": 1}, "4910m", annotations=PROTECTED
     )
-    run = play(pool("m5.2xlarge"), node("a", "m5.2xlarge"), *moving, *others, TEN_MINUTES)
-    assert run.moves == [] and run.hold("a") == holds.NoRoom("default/small-1")
+    run = play(pool(*allowed), node("a", "m5.2xlarge"), *moving, *others, TEN_MINUTES)
+    assert [move[3] for move in run.moves] == bought and run.summary["podWaitSeconds"]["max"] == 0
 
 
 def test_pods_are_evicted_largest_first_so_that_each_finds_its_gap():
@@ -250,3 +252,28 @@ def test_pods_are_evicted_largest_first_so_that_each_finds_its_gap():
     run = play(pool("m5.2xlarge"), node("a", "m5.2xlarge"), *moving, *others, TEN_MINUTES)
     assert [name for _, name in run.evicted] == ["z-large-0", "a-small-0", "a-small-1"]
     assert run.names == ["b", "c"] and run.summary["podWaitSeconds"]["max"] == 0
+
+
+UNSTEADY = {  # the settings, and when the node is replaced by one that is 10% cheaper
+    "once the next change is overdue": ({}, (40 + 15) * 60),
+    "at once with a minimum saving of none": ({"MIN_SAVINGS": 0}, 35 * 60),
+    "at once under first-fit": (FIRST_FIT, 35 * 60),
+}
+
+
+@pytest.mark.parametrize(("settings", "second"), UNSTEADY.values(), ids=list(UNSTEADY))
+def test_a_small_saving_waits_while_demand_keeps_changing(settings, second):
+    elsewhere = bare_node(cpu="500m", labels={"own": "yes"}), deployment("other", 0, "10m", nodeSelector={"own": "yes"})
+    changes = [scale(f"{minute}m", minute // 10, "deployment/other") for minute in (10, 20, 30, 40)]
+    fleet = pool("m5.large", "m5a.large", after="35m"), node("a", "m5.large"), *running("web", {"a": 1})
+    run = play(*fleet, *elsewhere, scenario("1h", *changes), settings=settings)
+    assert run.moves == [(second, "Underutilized", ["a"], ["m5a.large"])]
+
+
+def test_a_node_from_a_dump_newer_than_the_simulations_clock_is_consolidated():
+    assert play(pool(), node("a", "m5.large", creationTimestamp="2026-11-01T00:00:00Z"), TEN_MINUTES).fleet == []
+
+
+def test_the_example_keeps_its_busy_node():
+    summary = dunnage("simulate", "-f", EXAMPLES / "threshold.yaml", "-o", "json").json()
+    assert ([each["name"] for each in summary["nodes"]], summary["evictions"]) == (["busy"], 2)

@@ -10,7 +10,7 @@ from dunnage.disruption.search import Search
 from dunnage.disruption.service import Disruption
 from dunnage.schema import holds
 from dunnage.schema.codec import envelop
-from dunnage.schema.disruption import DisruptionPaused, DrainStarted, EvictionRequested
+from dunnage.schema.disruption import UNNEEDED, DisruptionPaused, DrainStarted, EvictionRequested
 from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.nodes import NodeChanged
 from dunnage.schema.provisioning import ClaimRetired, InstanceNotice, PodsNominated
@@ -83,6 +83,10 @@ def test_an_empty_node_is_not_retired_from_under_a_late_arrival(between):
     (decision,) = Disruption(cluster).decide(LATER)
     log(cluster, [decision, DrainStarted(decision.move, decision.nodes)])
     assert log(fold(cluster, between, at=LATER), [ClaimRetired("a", "Empty")]) == [True]
+
+
+def test_an_unneeded_replacement_is_kept_if_a_pod_has_landed_on_it():
+    assert log(fleet(), [ClaimRetired("b", UNNEEDED)]) == [True]
 
 
 def test_an_eviction_is_void_once_its_pod_is_protected():

@@ -11,6 +11,7 @@ from dunnage.schema.provisioning import InstanceNotice
 from support.clusters import cluster_of, fold
 from support.disruption import PROTECTED, catalog, moment, node, pdb, play, pool, running
 from support.manifests import deployment, manifest, node_pool, require, scenario
+from support.sim import scale
 
 FULL = [node("a", "m5.large"), *running("web", {"a": 1})]
 EITHER = require("karpenter.sh/capacity-type", "In", "spot", "on-demand")
@@ -146,6 +147,14 @@ def test_on_demand_stand_ins_go_back_to_spot():
     )
     assert [event.data.capacity_type for event in run.of("launch.succeeded")] == ["on-demand", "spot"]
     assert [each["capacityType"] for each in run.summary["nodes"]] == ["spot"]
+
+
+def test_a_stand_in_is_made_smaller_without_asking_for_what_is_short():
+    wide = node_pool("default", EITHER, require("karpenter.k8s.aws/instance-category", "In", "c", "m", "r"))
+    steps = {"at": "0s", "outage": {"capacityTypes": ["spot"]}}, scale("1m", 1)
+    run = play(wide, deployment("web", 6), scenario("290s", *steps, cloud=SPOT_MARKET))
+    assert run.summary["launchFailures"] == 1 and [move[1] for move in run.moves] == ["Underutilized"]
+    assert [claim.stand_in for claim in run.cluster.state.claims.values()] == [True]
 
 
 def test_a_shortage_does_not_consolidate_a_preferred_node_into_a_stand_in():

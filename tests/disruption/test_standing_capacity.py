@@ -49,6 +49,12 @@ def test_a_static_pool_replaces_what_drifts_or_is_lost_one_for_one():
     assert (run.fleet, run.summary["nodesLaunched"], run.summary["podWaitSeconds"]["max"]) == (["c5.large"] * 2, 3, 0)
 
 
+def test_a_deleted_static_node_is_replaced_before_it_is_drained():
+    fleet = pool("m5.large", replicas=1), node("a", "m5.large"), *running("web", {"a": 1})
+    run = play(*fleet, scenario("5m", {"at": "1m", "delete": "node/a"}), settings=GATES)
+    assert (run.evicted, run.summary["nodesLaunched"]) == ([(102, "web-0")], 1)
+
+
 def test_static_drift_waits_for_room_under_the_node_limit():
     limited = {"replicas": 1, "limits": {"nodes": "1"}}
     changed = applied("1m", pool("c5.large", **limited))

@@ -64,10 +64,10 @@ def drain_deadline(move: Move, claim: Claim) -> datetime | None:
 
 
 def may_retire(cluster: Cluster, claim: Claim, reason: str, now: datetime) -> bool:
-    """A voluntary drain is not over if a pod has landed since the service last looked."""
-    if reason not in events.VOLUNTARY:
-        return True
+    """A node that need not go is kept if a pod has landed on it since the service last looked."""
     move, host = cluster.state.moves.under_way.get(claim.move), cluster.fleet.hosts[claim.name]
+    if reason not in events.VOLUNTARY:
+        return reason != events.UNNEEDED or not movable(host)
     if move is None or cluster.state.moves.paused(now) or node_protection(cluster, host):
         return False
     if (deadline := drain_deadline(move, claim)) and now >= deadline:

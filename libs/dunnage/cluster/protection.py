@@ -25,7 +25,7 @@ def evictable(pod: Pod) -> bool:
 
 def quiet_since(claim: Claim) -> datetime:
     """The time from which `consolidateAfter` counts."""
-    return max(time for time in (claim.created, claim.initialized, claim.last_pod_event) if time)
+    return max(filter(None, (claim.initialized, claim.last_pod_event)), default=claim.created)
 
 
 def pod_protection(pod: Pod, now: datetime) -> PodProtected | None:

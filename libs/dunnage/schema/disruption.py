@@ -24,6 +24,8 @@ CancelCause = Literal["Blocked", "PodsChanged", "ReplacementFailed", "TimedOut",
 # What a node can be held back from. Consolidation covers Empty and Underutilized.
 Method = Literal["Consolidation", "StandIn", "Drifted", "Expired", "Unhealthy"]
 
+UNNEEDED = "Cancelled"  # why the replacement of a cancelled move is retired
+
 CONSOLIDATIONS = ("Empty", "Underutilized", "StandIn")
 # The voluntary reasons, each with the reason that a budget lists to limit it. No other waits for a budget or a pause.
 VOLUNTARY = {"Empty": "Empty", "Underutilized": "Underutilized", "StandIn": "Underutilized", "Drifted": "Drifted"}

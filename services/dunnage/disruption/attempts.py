@@ -16,8 +16,8 @@ from dunnage.schema.holds import Hold, InShadow
 
 LOOK_EVERY = timedelta(minutes=5)
 
-_TRIALS_A_SEARCH = 24
-_NODES_A_LOOK = 4
+_ATTEMPTS_A_SEARCH, _TRIALS_A_SEARCH = 200, 24  # an attempt may end before it needs the planner
+_NODES_A_LOOK = 3
 
 Attempt = Callable[[Candidate], Proposal | Hold]
 
@@ -26,6 +26,7 @@ class Attempts:
     def __init__(self, trials: Trials, reports: Reports, *, shadow: bool) -> None:
         self.trials, self.reports, self.shadow = trials, reports, shadow
         self._survey = trials.survey
+        self._attempted = 0
         self._put_off: list[tuple[Candidate, Method, Attempt, int]] = []
 
     def successes(
@@ -34,14 +35,13 @@ class Attempts:
         method: Method,
         attempt: Attempt,
         hopes: Mapping[Candidate, int] | None = None,
-        worthwhile: Callable[[Candidate], bool] = lambda _: True,
     ) -> Iterator[tuple[Candidate, Proposal]]:
-        """Tries the nodes in their order, until one is not `worthwhile` or the search has made its trials."""
+        """Tries the nodes in their order, until the search has made its trials."""
         for node in nodes:
             hope = hopes[node] if hopes else 1
             if self.reports.tried(node.claim, method, hope):
                 self._put_off.append((node, method, attempt, hope))
-            elif self.trials.made >= _TRIALS_A_SEARCH or not worthwhile(node):
+            elif self.trials.made >= _TRIALS_A_SEARCH or self._attempted >= _ATTEMPTS_A_SEARCH:
                 return
             elif proposal := self._try(node, method, attempt, hope):
                 yield node, proposal
@@ -68,6 +68,7 @@ class Attempts:
             if not self.reports.tried(node.claim, method, hope):
                 self.reports.note(node.host, method, guard)
             return None
+        self._attempted += 1
         outcome = attempt(node)
         if isinstance(outcome, Proposal):
             if not self.shadow:

@@ -1,6 +1,6 @@
 """The most that removing some nodes could save, by arithmetic alone. Where that is nothing, no trial is made.
 
-Every estimate errs towards hope: it knows sizes and prices, but no selector, taint, weight, limit or shortage.
+Estimates err towards hope: they know sizes and prices, but no selector, taint, weight, limit or shortage.
 """
 
 from collections.abc import Mapping, Sequence
@@ -96,18 +96,6 @@ class SpareRoom:
         np.add.at(overflow, owners, sizes * left[:, None])
         beyond_all = demand - (self._free.sum(axis=0) - own)
         return np.where(overflow > beyond_all, overflow, beyond_all)
-
-    def overflow_together(self, nodes: Sequence[Candidate]) -> Floats:
-        counted: dict[Size, int] = {}
-        for node in nodes:
-            for size, count in node.profile.sizes:
-                counted[size] = counted.get(size, 0) + count
-        sizes = np.array(list(counted), np.float64).reshape(-1, len(COUNTED))
-        counts = np.array(list(counted.values()), np.float64)
-        own = self._free[[self._rows.get(node.host.name, -1) for node in nodes]]
-        left = np.maximum(counts - self._all_slots(list(counted)) + _fitting(own, sizes[:, None]).sum(axis=1), 0)
-        beyond_all = (sizes * counts[:, None]).sum(axis=0) - (self._free.sum(axis=0) - own.sum(axis=0))
-        return np.array([np.maximum((sizes * left[:, None]).sum(axis=0), beyond_all)])
 
     def _all_slots(self, kinds: Sequence[Size]) -> Floats:
         """How many pods of each size the gaps would take, if no other size came."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from dunnage.disruption.attempts import Attempts
 from dunnage.disruption.bounds import Floats, SpareRoom, price_list
+from dunnage.disruption.homecoming import still_short
+from dunnage.disruption.profiles import demand_of
 from dunnage.disruption.proposal import Proposal
 from dunnage.disruption.survey import Candidate
 from dunnage.disruption.worth import SPLIT_SAVING, Worth, disruption_cost
@@ -13,8 +15,8 @@ from dunnage.scheduling.request import Plan
 from dunnage.schema import holds
 from dunnage.schema.holds import Hold
 
-_GROUP_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
-_GROUPS_TRIED = 3
+_GROUP_SIZES = (2, 3, 4, 6, 8, 12, 16)
+_GROUPS_TRIED, _RIVALS = 2, 12
 _MOST_PODS = 400  # in a group
 _LONGEST_PREFIX = 101  # Karpenter's
 
@@ -30,6 +32,8 @@ class Consolidation:
         self._room = SpareRoom({name: survey.profiles.of(host, survey.now).free for name, host in survey.quiet.items()})
         prices = np.array([node.price for node in nodes], np.float64)
         self._hopes = dict(zip(nodes, self._hope(prices, self._room.overflow(nodes)), strict=True))
+        self._restless = frozenset(host.name for host in survey.hosts if host.name not in survey.quiet)
+        self._closer_hopes: dict[tuple[Candidate, ...], int] = {}
         self._best: Proposal | None = None
         self._best_yield = 0.0  # its saving for each unit of disruption
 
@@ -42,9 +46,8 @@ class Consolidation:
             else:
                 hopeful.append(node)
         hopeful.sort(key=self._promise, reverse=True)
-        for node, proposal in self._attempts.successes(
-            hopeful, "Consolidation", lambda node: self._try([node]), self._hopes, self._could_be_better
-        ):
+        contenders = self._contenders(hopeful)
+        for node, proposal in self._attempts.successes(contenders, "Consolidation", self._try_alone, self._hopes):
             self._offer([node], proposal)
         return self._best
 
@@ -52,7 +55,7 @@ class Consolidation:
         """The best move found so far, or a better one of several nodes."""
         if not self._optimal:
             return self._longest_prefix() or self._best
-        groups = [(self._hope_together(group) / sum(map(disruption_cost, group)), group) for group in self._groups()]
+        groups = [(self._closer_hope(group) / sum(map(disruption_cost, group)), group) for group in self._groups()]
         for promise, group in sorted(groups, key=lambda each: each[0], reverse=True)[:_GROUPS_TRIED]:
             if promise > self._best_yield and isinstance(proposal := self._try(group), Proposal):
                 self._offer(group, proposal)
@@ -68,8 +71,16 @@ class Consolidation:
     def _promise(self, node: Candidate) -> float:
         return (self._hopes[node] if self._optimal else node.price) / disruption_cost(node)
 
-    def _could_be_better(self, node: Candidate) -> bool:
-        return self._best is None or (self._optimal and self._promise(node) > self._best_yield)
+    def _contenders(self, hopeful: Sequence[Candidate]) -> Iterator[Candidate]:
+        """Each in turn until one has a move. Karpenter stops there; we go on to those that look likely to beat it."""
+        rivals = 0
+        for node in hopeful:
+            if self._best is None:
+                yield node
+            elif not self._optimal or self._promise(node) <= self._best_yield or (rivals := rivals + 1) > _RIVALS:
+                return
+            elif self._closer_hope([node]) / disruption_cost(node) > self._best_yield:
+                yield node
 
     def _offer(self, nodes: Sequence[Candidate], proposal: Proposal) -> None:
         gain = proposal.saving / sum(map(disruption_cost, nodes))
@@ -82,9 +93,11 @@ class Consolidation:
         waste = {node: (node.price - own) / disruption_cost(node) for node, own in zip(self._nodes, fair, strict=True)}
         ranked = self._joinable(sorted(self._nodes, key=waste.__getitem__, reverse=True), _GROUP_SIZES[-1])
         pools = sorted({node.pool.name for node in ranked})
+        # A large group seldom saves more for each pod than the best single node, so it waits until there is none.
+        sizes = _GROUP_SIZES if self._best is None else _GROUP_SIZES[:3]
         seen: list[list[Candidate]] = []
         for ranking in [ranked, *([node for node in ranked if node.pool.name == pool] for pool in pools)]:
-            for group in (ranking[:size] for size in _GROUP_SIZES):
+            for group in (ranking[:size] for size in sizes):
                 if len(group) > 1 and group not in seen and sum(len(n.profile.pods) for n in group) <= _MOST_PODS:
                     seen.append(group)
                     yield group
@@ -94,7 +107,7 @@ class Consolidation:
         low, high, best = 2, len(ordered), None
         while low <= high:
             group = ordered[: (middle := (low + high) // 2)]
-            proposal = self._try(group) if self._hope_together(group) else None
+            proposal = self._try(group)
             if isinstance(proposal, Proposal) and not _rebuys(group, proposal.plan):
                 low, best = middle + 1, proposal
             else:
@@ -121,8 +134,14 @@ class Consolidation:
         reason = self._attempts.reason(node, "Consolidation")
         return reason == "Underutilized" and not any(self._survey.guards(node, reason))
 
+    def _try_alone(self, node: Candidate) -> Proposal | Hold:
+        return self._try([node])
+
     def _try(self, nodes: Sequence[Candidate]) -> Proposal | Hold:
-        plan = self._trials.rehome(nodes, self._survey.quiet, most_nodes=None if self._optimal else 1)
+        if hold := self._out_of_reach(nodes, self._closer_hope(nodes)):
+            return hold
+        avoid = still_short(self._survey, nodes)
+        plan = self._trials.rehome(nodes, self._survey.quiet, avoid, most_nodes=None if self._optimal else 1)
         if not isinstance(plan, Plan):
             return plan
         return self._worth.judge(nodes, self._attempts.reason(nodes[0], "Consolidation"), plan)
@@ -134,10 +153,14 @@ class Consolidation:
         savings = np.where(one == 0, np.maximum(prices, 1), prices - np.minimum(one, several))
         return [int(saving) for saving in np.maximum(savings, 0)]
 
-    def _hope_together(self, group: Sequence[Candidate]) -> int:
-        price = np.array([sum(node.price for node in group)], np.float64)
-        hope = self._hope(price, self._room.overflow_together(group))[0]
-        return 0 if self._out_of_reach(group, hope) else hope
+    def _closer_hope(self, nodes: Sequence[Candidate]) -> int:
+        """With the pods that kube-scheduler would really find room for. It is a fraction of the work of a trial."""
+        if (group := tuple(nodes)) not in self._closer_hopes:
+            price = np.array([sum(node.price for node in nodes)], np.float64)
+            pods = [pod for node in nodes for pod in node.profile.pods]
+            left = self._trials.stranded(pods, self._restless.union(node.host.name for node in nodes))
+            (self._closer_hopes[group],) = self._hope(price, np.array([demand_of(left)], np.float64))
+        return self._closer_hopes[group]
 
 
 def _rebuys(group: Sequence[Candidate], plan: Plan) -> bool:

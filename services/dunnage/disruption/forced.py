@@ -70,7 +70,9 @@ class Forced:
             return Cause("Unhealthy", fault, self._now, abrupt=True)
         if "Unhealthy" in claim.blocked and not _faults(host):
             self._reports.note(host, "Unhealthy", None)
-        deleted = (host.node and host.node.deleting) or self._deleted.get(claim.provider_id or claim.name)
+        deleted = (
+            (host.node and host.node.deleting) or self._deleted.get(claim.name) or self._deleted.get(claim.provider_id)
+        )
         if deleted:
             return Cause("Deleted", drain_by=deleted + REPLACEMENT_TIMEOUT)
         pool = self._cluster.all(NodePool).get(claim.pool)

@@ -84,6 +84,16 @@ class Homecoming:
         return proposal
 
 
+def still_short(survey: Survey, nodes: Sequence[Candidate]) -> Avoid | None:
+    """What the consolidation of stand-ins keeps clear of. Finding out whether it is back is for the paced probes."""
+    if not all(node.claim.stand_in for node in nodes):
+        return None
+    weight, spot = max(standing(node.pool, node.claim.machine) for node in nodes)
+    pools = survey.cluster.all(NodePool)
+    preferred = frozenset(name for name, pool in pools.items() if pool.weight > weight)
+    return Avoid(pools=preferred, spot_in=frozenset(() if spot else pools))
+
+
 def next_probes(survey: Survey) -> dict[str, datetime]:
     """When each stand-in may next try to go home. One failed launch speaks for all those of its pool."""
     stand_ins = [node for node in survey.candidates if node.claim.stand_in]

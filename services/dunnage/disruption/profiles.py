@@ -1,6 +1,7 @@
 """What a search needs to know of each host, worked out again only when the host has changed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -53,6 +54,10 @@ def size_of(resources: Resources) -> Size:
     return tuple([resources.get(resource, 0) for resource in COUNTED])
 
 
+def demand_of(pods: Sequence[Pod]) -> Size:
+    return tuple([sum([pod.shape.requests.get(resource, 0) for pod in pods]) for resource in COUNTED])
+
+
 def pod_cost(pod: Pod) -> int:
     return min(max(POD_COST + pod.shape.deletion_cost + 4 * pod.shape.priority, 0), 10 * POD_COST)
 
@@ -71,7 +76,7 @@ def _profile(cluster: Cluster, host: Host, now: datetime) -> Profile:
     return Profile(
         pods,
         sizes,
-        tuple(sum(size[index] * count for size, count in sizes) for index in range(len(COUNTED))),
+        demand_of(pods),
         tuple(max(0, allocatable.get(name, 0) - amount) for name, amount in zip(COUNTED, taken, strict=True)),
         utilization,
         sum(map(pod_cost, pods)),

@@ -170,7 +170,7 @@ class Progress:
             if not (wanted or host.leaving or (cause == "TimedOut" and host.starting))
             if self._move.draining is None and not movable(host) and all(pod.node for pod in host.promised_pods)
         ]
-        return [self._cancelled(cause, hold, detail), *(ClaimRetired(host.name, "Cancelled") for host in unused)]
+        return [self._cancelled(cause, hold, detail), *(ClaimRetired(host.name, events.UNNEEDED) for host in unused)]
 
     def _cancelled(self, cause: CancelCause, hold: holds.Hold | None, detail: str = "") -> Payload:
         return events.DisruptionCancelled(self._decision.move, self._decision.nodes, cause, hold, detail)

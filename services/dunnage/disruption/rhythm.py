@@ -13,6 +13,7 @@ from dunnage.cluster.view import Cluster
 
 _ONE_CHANGE = timedelta(minutes=1)  # pods that come or go within this are one change
 _FEWEST, _KEPT = 4, 12
+_SHORTEST_CALM = timedelta(minutes=10)
 _REMEMBERED = timedelta(hours=8)
 
 
@@ -31,7 +32,7 @@ class Rhythm(Struct):
             return None
         # Not the longest gap: one long wait is no pattern.
         usual = sorted(later - earlier for earlier, later in pairwise(self.changes))[-2]
-        return self.changes[-1] + usual * 1.5
+        return self.changes[-1] + max(usual * 1.5, _SHORTEST_CALM)
 
 
 def _demand_changed(cluster: Cluster) -> bool:

@@ -27,12 +27,13 @@ class Search:
         self._trials, self._reports, self._survey = attempts.trials, attempts.reports, attempts.trials.survey
         self._consolidation: Consolidation | None = None
 
+    def pressing(self) -> Sequence[Payload]:
+        """Nodes that must go, and capacity that must be there."""
+        if self._attempts.shadow:
+            return ()
+        return self._decide(Forced(self._trials, self._reports).propose()) or self._purchases()
+
     def first_look(self) -> Sequence[Payload]:
-        if not self._attempts.shadow:
-            if proposal := Forced(self._trials, self._reports).propose():
-                return self._decide(proposal)
-            if purchases := self._purchases():
-                return purchases
         self._note_strays()
         empty, underutilized = self._consolidatable()
         proposal = self._empty(empty) or self._drifted() or Homecoming(self._attempts).propose()

@@ -1,7 +1,7 @@
 """The disruption service: it advances the moves that are under way, and otherwise searches for the next."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from dunnage.cluster.hold_wording import describe_cancellation, describe_move
 from dunnage.cluster.move_state import Move
 from dunnage.cluster.view import Cluster
-from dunnage.disruption.attempts import LOOK_EVERY, Attempts
+from dunnage.disruption.attempts import Attempts
+from dunnage.disruption.pacing import Pacing
 from dunnage.disruption.profiles import Profiles
 from dunnage.disruption.progress import Progress
 from dunnage.disruption.reports import Reports
@@ -29,11 +30,10 @@ from dunnage.schema.provisioning import InstanceNotice
 from dunnage.schema.system import RivalSeen, ServiceStarted, SettingsOverridden
 from dunnage.schema.workloads import DaemonSet
 
-SEARCH_EVERY = timedelta(seconds=10)  # at most, unless the last search found a move
-
 _SUPPLY_OBJECTS = (NodePool, EC2NodeClass, NodeOverlay, DaemonSet)
 _SUPPLY_NEWS = (CatalogUpdated, NodeClassResolved, ServiceStarted, SettingsOverridden, RivalSeen)
 _MOVE_NEWS = (events.AboutMove, events.EvictionRequested, events.PodEvicted, events.EvictionRefused)
+_PRESSING_NEWS = (InstanceNotice, events.DisruptionCancelled, events.DisruptionResumed)
 
 
 class DisruptionState(Struct):
@@ -41,17 +41,8 @@ class DisruptionState(Struct):
     rhythm: Rhythm = field(default_factory=Rhythm)
 
 
-class _Searched(NamedTuple):
-    """The latest search. A cache, like `_Idle`: without it the service only looks again sooner."""
-
-    time: datetime
-    revision: int | None  # None if it decided something, and so may have left more to find
-    wake: datetime | None
-    looks_owed: int
-
-
 class _Idle(NamedTuple):
-    """A move that had no step to take."""
+    """A move that had no step to take. A cache."""
 
     revisions: tuple[int, ...]
     wake: datetime | None
@@ -61,13 +52,11 @@ class _Idle(NamedTuple):
 class Disruption(Service[DisruptionState]):
     name = "disruption"
     state_type = DisruptionState
-    follows_pods = False
 
     def __init__(self, cluster: Cluster, state: DisruptionState | None = None) -> None:
         super().__init__(cluster, state)
         self.profiles = Profiles(cluster)
-        self._searched: _Searched | None = None
-        self._next_look: datetime | None = None
+        self._pacing = Pacing(cluster)
         self._idle: dict[str, _Idle] = {}
 
     def apply(self, event: AnyEvent) -> None:
@@ -82,22 +71,25 @@ class Disruption(Service[DisruptionState]):
             self._idle.clear()
         if isinstance(data, ServiceStarted):
             # A new process has no caches. A replay must not hold back what that process decided at once.
-            self._searched = self._next_look = None
+            self._pacing = Pacing(self.cluster)
         elif not last.void and self._calls_for_a_search(data):
-            self._searched = None
+            self._pacing.hurry()
 
     def decide(self, now: datetime) -> Sequence[Payload]:
-        if not self.cluster.fresh(now):
+        if not self._informed(now):
             return ()
         if steps := [step for move in self.cluster.state.moves.under_way.values() for step in self._advance(move, now)]:
             return steps
-        due = self._search_due(now)
-        return self._search(now) if due is not None and due <= now else ()
+        pressing, voluntary = self._pacing.due(now, self.state.rhythm.steady_from)
+        if voluntary is not None and voluntary <= now:
+            return self._search(now, everything=True)
+        return self._search(now, everything=False) if pressing is not None and pressing <= now else ()
 
     def next_deadline(self, now: datetime) -> datetime | None:
-        if not self.cluster.fresh(now):
+        if not self._informed(now):
             return None
-        return min(filter(None, (self._search_due(now), *(idle.wake for idle in self._idle.values()))), default=None)
+        searches = self._pacing.due(now, self.state.rhythm.steady_from)
+        return min(filter(None, (*searches, *(idle.wake for idle in self._idle.values()))), default=None)
 
     def notes(self, event: AnyEvent) -> str | None:
         match event.data:
@@ -109,9 +101,8 @@ class Disruption(Service[DisruptionState]):
 
     def survey(self, now: datetime) -> Attempts:
         """The makings of a search at this moment."""
-        steady_from = self.state.rhythm.steady_from
+        state, steady_from = self.cluster.state, self.state.rhythm.steady_from
         survey = Survey(self.cluster, self.profiles, self.settings, steady_from, now)
-        state = self.cluster.state
         ends = {each.until for each in state.shortages.values()} | {each.until for each in state.setbacks.values()}
         lapsed = filter(survey.reached, (*ends, steady_from))
         reports = Reports(max(filter(None, (self.state.supply_changed, *lapsed)), default=None))
@@ -125,10 +116,30 @@ class Disruption(Service[DisruptionState]):
     def _binder(self) -> Binder:
         return Binder(self.cluster)
 
+    def _informed(self, now: datetime) -> bool:
+        """Before the launcher has logged the catalogue, no node has its price and none could be replaced."""
+        return self.cluster.fresh(now) and bool(self.cluster.catalog.types)
+
     def _calls_for_a_search(self, data: Payload) -> bool:
         if isinstance(data, events.DisruptionDecided):
             return data.reason != "Underutilized" or self.settings.packer == "optimal"  # Karpenter's come one by one
-        return isinstance(data, InstanceNotice | events.DisruptionCancelled)
+        return isinstance(data, _PRESSING_NEWS)
+
+    def _search(self, now: datetime, *, everything: bool) -> Sequence[Payload]:
+        attempts = self.survey(now)
+        search, survey = Search(self.name, attempts), attempts.trials.survey
+        decided = search.pressing()
+        self._pacing.pressing_searched(now, survey.wake, found=bool(decided))
+        if decided or not everything:
+            return decided
+        self.profiles.forget_gone()
+        decided = search.first_look()
+        if self._pacing.owes_a_look(now, attempts.looks_needed) and not decided:
+            decided = search.second_look()
+            moved = any(isinstance(each, events.DisruptionDecided) for each in decided)
+            self._pacing.looked(now, in_vain=bool(attempts.trials.made or attempts.looks_needed) and not moved)
+        self._pacing.searched(now, survey.wake, found=bool(decided))
+        return decided
 
     def _advance(self, move: Move, now: datetime) -> Sequence[Payload]:
         idle = self._idle.get(move.decision.move)
@@ -149,29 +160,3 @@ class Disruption(Service[DisruptionState]):
             return (cluster.revision,)
         hosts = map(cluster.fleet.hosts.get, (*move.decision.claims, *move.receivers))
         return cluster.objects_revision, cluster.offers_revision, *(host.revision if host else -1 for host in hosts)
-
-    def _search_due(self, now: datetime) -> datetime | None:
-        last = self._searched
-        if not self.cluster.catalog.types:
-            return None  # no node has its price yet, and none could be replaced
-        if last is None:
-            return now
-        if last.revision != self.cluster.revision:
-            changed: datetime | None = last.time + SEARCH_EVERY
-        else:
-            changed = max(self._next_look or now, last.time + SEARCH_EVERY) if last.looks_owed else None
-        return min(filter(None, (changed, last.wake)), default=None)
-
-    def _search(self, now: datetime) -> Sequence[Payload]:
-        self.profiles.forget_gone()
-        attempts = self.survey(now)
-        search, last = Search(self.name, attempts), self._searched
-        decided = search.first_look()
-        unchanged = last is not None and last.revision == self.cluster.revision and last.wake != now
-        owed = last.looks_owed if last and unchanged else max(1, attempts.looks_needed)
-        if not decided and owed and (self._next_look is None or now >= self._next_look):
-            decided, owed = search.second_look(), owed - 1
-            if attempts.trials.made and not decided:
-                self._next_look = now + LOOK_EVERY
-        self._searched = _Searched(now, None if decided else self.cluster.revision, attempts.trials.survey.wake, owed)
-        return decided

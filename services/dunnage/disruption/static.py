@@ -41,8 +41,11 @@ def surplus(survey: Survey) -> set[str]:
 def like_for_like(trials: Trials, host: Host, pods: Sequence[Pod]) -> Plan | None:
     """One new node of a static host's own pool. None if it is not static, or its pods would not go there."""
     survey = trials.survey
-    pool = next((pool for pool, excess in _pools(survey) if pool.name == host.pool and excess <= 0), None)
-    if pool is None or host.leaving:
+    # One that is already leaving is no longer counted among its pool's nodes.
+    pool = next(
+        (pool for pool, excess in _pools(survey) if pool.name == host.pool and excess + host.leaving <= 0), None
+    )
+    if pool is None:
         return None
     if not pods:
         return Plan(trials.planner.bare_nodes(pool.name, 1, survey.now, survey.settings))

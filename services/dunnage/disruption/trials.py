@@ -17,6 +17,8 @@ from dunnage.schema.labels import SPOT
 from dunnage.schema.pods import Pod
 from dunnage.schema.units import CPU, MEMORY
 
+_PLANS_A_TRIAL = 2  # the second does without the gaps that the first should not have counted on
+
 
 class Trials:
     def __init__(self, survey: Survey, planner: Planner, binder: Binder) -> None:
@@ -64,19 +66,27 @@ class Trials:
     ) -> Plan | Hold:
         """A place for every pod of these nodes, with the buffers kept whole; or else what has none."""
         hosts = [candidate.host for candidate in leaving]
-        names = {host.name for host in hosts}
-        pods = [pod for candidate in leaving for pod in candidate.profile.pods]
-        # Spare room on a destination looks free to the planner, so it is planned again with the rest.
-        held = sorted(self.headroom.existing.items())
-        spare = [pod for name, kept in held if name in names or name in destinations for pod in kept]
-        plan = self.plan(hosts, pods + spare, destinations, avoid, most_nodes=most_nodes)
-        if plan.unplaced:
-            return no_room_for(plan.unplaced[0])
-        moving = {pod.key for pod in pods}
-        unsteered = eviction_order(pod for placed in plan.existing.values() for pod in placed if pod.key in moving)
-        # On a node that is already open kube-scheduler decides. It spreads pods, and may leave no gap for the last.
-        bound = {key for key, _ in self._binder.schedule(unsteered, without=frozenset(names))} if unsteered else set()
-        return next((NoRoom(pod.key) for pod in unsteered if pod.key not in bound), plan)
+        names = frozenset(host.name for host in hosts)
+        moving = {pod.key: pod for candidate in leaving for pod in candidate.profile.pods}
+        for _ in range(_PLANS_A_TRIAL):
+            # Spare room on a destination looks free to the planner, so it is planned again with the rest.
+            held = sorted(self.headroom.existing.items())
+            spare = [pod for name, kept in held if name in names or name in destinations for pod in kept]
+            plan = self.plan(hosts, [*moving.values(), *spare], destinations, avoid, most_nodes=most_nodes)
+            if plan.unplaced:
+                return no_room_for(plan.unplaced[0])
+            # On a node that is already open kube-scheduler decides. It spreads pods, and may leave no gap for the last.
+            planned = {pod.key: name for name, placed in plan.existing.items() for pod in placed if pod.key in moving}
+            if not (stranded := self.stranded(map(moving.__getitem__, planned), names)):
+                return plan
+            destinations = set(destinations) - {planned[pod.key] for pod in stranded}
+        return NoRoom(stranded[0].key)
+
+    def stranded(self, pods: Iterable[Pod], without: frozenset[str]) -> list[Pod]:
+        """Those for which kube-scheduler would find no room on the other nodes, if they were evicted now."""
+        ordered = eviction_order(pods)
+        bound = {key for key, _ in self._binder.schedule(ordered, without)}
+        return [pod for pod in ordered if pod.key not in bound]
 
 
 def no_room_for(pod: Pod) -> Hold:

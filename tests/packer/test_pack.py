@@ -182,3 +182,10 @@ def test_one_small_type_is_filled_about_as_well_as_by_first_fit_decreasing(offer
     nodes = pack(offers, items)
     assert_valid(offers, items, nodes)
     assert len(nodes) <= 1.06 * len(bins)
+
+
+def test_replicas_get_the_best_mix_of_two_large_types(offers):
+    """The two hold 31 and 47 of these pods, for $1.36 and $2.04: 3 x 47 + 2 x 31 is the cheapest way to 200."""
+    both = offers.domains(INSTANCE_TYPE)["c6i.8xlarge"] | offers.domains(INSTANCE_TYPE)["c6i.12xlarge"]
+    nodes = pack(offers, [Item(200, requests(1_000, GIB), both)])
+    assert price(offers, nodes) == 3 * 2_040_000 + 2 * 1_360_000

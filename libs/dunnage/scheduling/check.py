@@ -3,7 +3,7 @@
 It uses none of the packers' masks or arithmetic. Rules between pods are counted afresh, in the order of the draft.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -16,7 +16,7 @@ from dunnage.scheduling.sites import Scope, clashing, matches_any, runs_on
 from dunnage.scheduling.supply import PRICE
 from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
 from dunnage.schema.labels import HOSTNAME, NODE_NAME
-from dunnage.schema.pods import HostPort
+from dunnage.schema.pods import HostPort, Pod
 from dunnage.schema.selectors import Labels, Taint, matches, untolerated
 from dunnage.schema.units import NODES, Resources, add_resources, fits
 
@@ -63,8 +63,11 @@ class _Check:
 
     def faults(self) -> list[Placement]:
         self._draft.topology.restore(self._problem.counts_before)
+        for group, _ in self._draft.unplaced:  # for their next try, and for their verdicts
+            for gate in (gate for demand in group.demands for gate in self._problem.gates(group, demand)):
+                self._widened(gate)
         condemned = {*self._overfull(), *self._over_limits()}
-        return [p for p in self._draft.placements if p.site in condemned or not self._stands(p)]
+        return [p for p in self._draft.placements if p[-1] in condemned or not self._stands(*p)]
 
     def _offered(self, offer: int) -> _Node:
         offers = self._problem.offers
@@ -100,8 +103,7 @@ class _Check:
                     if left < 0:
                         yield site
 
-    def _stands(self, placement: Placement) -> bool:
-        group, demand, pods, site = placement
+    def _stands(self, group: Group, demand: Demand, pods: Sequence[Pod], site: int) -> bool:
         on_host = site < self._draft.first_site
         node = self._nodes.get(site) or self._seated(site)
         admitted = node.admits.get(demand) or node.admits.setdefault(demand, _admits(group, node))

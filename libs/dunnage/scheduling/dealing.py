@@ -70,14 +70,14 @@ class _Round:
         self._tiers = [tier & buyable for tier in draft.problem.supply.tiers]
         self._hosted = bool(draft.problem.census.present)
         self._terms: dict[Demand, _Terms] = {}
-        self._hands: dict[Group, list[_Hand]] = {}
+        self._hands: dict[Group, tuple[_Hand, ...]] = {}
         self._turns: list[_Turn] = []
         self._shaken = False  # a pod that others were dealt around has not been placed
 
     def deal(self, waiting: Waiting) -> Waiting:
         """Returns the pods that are for the exact path."""
         left: Waiting = []
-        for group, pods in sorted(waiting, key=lambda entry: self._order(entry[0])):
+        for group, pods in sorted(waiting, key=self._order):
             dealt = 0
             while dealt < len(pods) and (taken := self._deal(group, pods, dealt)):
                 dealt += taken
@@ -115,8 +115,10 @@ class _Round:
             )
         return self._terms[demand]
 
-    def _order(self, group: Group) -> tuple[int, bool]:
-        return (self._terms_of(group.demands[0]).stage, follows(group)) if group.demands else (0, False)
+    def _order(self, entry: tuple[Group, Sequence[Pod]]) -> int:
+        """By stage, and within one, those that follow others last."""
+        group = entry[0]
+        return 2 * self._terms_of(group.demands[0]).stage + follows(group) if group.demands else 0
 
     def _deal(self, group: Group, pods: Sequence[Pod], start: int) -> int:
         """Deals the next pod, and with it all the rest if they would go the same way. Returns how many."""
@@ -154,13 +156,14 @@ class _Round:
         return 0
 
     def _hand(self, group: Group, demand: Demand, offers: Mask, pods: int) -> _Hand:
-        hands = self._hands.setdefault(group, [])
+        hands = self._hands.get(group, ())
         for hand in hands:
             if hand.demand is demand and hand.offers == offers:
                 hand.count += pods
                 return hand
-        hands.append(_Hand(group, demand, offers, pods, []))
-        return hands[-1]
+        hand = _Hand(group, demand, offers, pods, [])
+        self._hands[group] = (*hands, hand)
+        return hand
 
     def _to_host(self, group: Group, demand: Demand, pod: Pod, row: int) -> int:
         self._draft.rooms.occupy(row, group.shape, group.storage)

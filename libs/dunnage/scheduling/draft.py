@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from dunnage.scheduling.demands import Demand, Group
 from dunnage.scheduling.masks import Mask, first
@@ -31,11 +30,7 @@ class Bin:
     pods: int = 0
 
 
-class Placement(NamedTuple):
-    group: Group
-    demand: Demand
-    pods: Sequence[Pod]
-    site: int
+Placement = tuple[Group, Demand, Sequence[Pod], int]  # the last is a site
 
 
 class Draft:
@@ -105,7 +100,7 @@ class Draft:
     def put_on_host(self, group: Group, demand: Demand, pod: Pod, row: int) -> None:
         self.rooms.occupy(row, group.shape, group.storage)
         self.topology.record_on_host(demand.counted, row)
-        self.placements.append(Placement(group, demand, (pod,), row))
+        self.placements.append((group, demand, (pod,), row))
 
     def open_offers(self, gates: Iterable[Gate]) -> tuple[Mask, Mask]:
         """The offers, and the sites, that these rules leave open to the next pod."""
@@ -165,11 +160,12 @@ class Draft:
         used, count = bin.used, len(pods)
         for resource, amount in group.requests.items():
             used[resource] = used.get(resource, 0) + amount * count
-        bin.ports += group.shape.host_ports * count
+        if group.shape.host_ports:
+            bin.ports += group.shape.host_ports * count
         bin.pods += count
         if demand.counted:
             bin.allowed &= self.pinning.record(demand, bin.offer, count)
             for tally in demand.counted:
                 if tally.per_host:
                     tally.add(bin.site, count)
-        self.placements.append(Placement(group, demand, pods, bin.site))
+        self.placements.append((group, demand, pods, bin.site))

@@ -33,8 +33,9 @@ def following_last(waiting: Waiting) -> Waiting:
 
 
 def follows(group: Group) -> bool:
-    rules = group.demands[0].rules if group.shape.affinities and group.demands else ()
-    return any(rule.tally.kind == "affinity" and not rule.itself for rule in rules)
+    if not (group.shape.affinities and group.demands):
+        return False
+    return any(rule.tally.kind == "affinity" and not rule.itself for rule in group.demands[0].rules)
 
 
 class FirstFit:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from dunnage.catalog import sizes
-from dunnage.catalog.labels import can_run, type_labels
+from dunnage.catalog.labels import can_run, type_label, type_labels
 from dunnage.catalog.overlays import overlaid_capacity, overlaid_price
 from dunnage.cluster.state import Claim
 from dunnage.cluster.view import Cluster
@@ -39,23 +41,33 @@ class Model:
 
     def __init__(self, cluster: Cluster, instance_type: InstanceType, node_class: EC2NodeClass) -> None:
         self.type = instance_type
-        self.labels = type_labels(instance_type, node_class, cluster.catalog.region)
-        self._cluster, self._class = cluster, node_class
+        self.node_class, self.region, self._cluster = node_class, cluster.catalog.region, cluster
+
+    @cached_property
+    def labels(self) -> Labels:
+        return type_labels(self.type, self.node_class, self.region)
 
     @cached_property
     def capacity(self) -> Resources:
-        return sizes.capacity(self.type, self._class, self._cluster.settings("scheduler"))
+        return sizes.capacity(self.type, self.node_class, self._cluster.settings("scheduler"))
 
     @cached_property
     def allocatable(self) -> Resources:
-        predicted = sizes.allocatable(self.type, self._class, self._cluster.settings("scheduler"))
-        seen = self._cluster.state.observed_sizes.get(f"{self._class.name}/{self.type.name}")
+        predicted = sizes.allocatable(self.type, self.node_class, self._cluster.settings("scheduler"))
+        seen = self._cluster.state.observed_sizes.get(f"{self.node_class.name}/{self.type.name}")
         return {name: min(amount, seen.get(name, amount)) for name, amount in predicted.items()} if seen else predicted
 
     @property
     def exotic(self) -> bool:
         """Slow to boot or scarce: not for pods that anything else would hold."""
         return bool(self.type.gpu_name) or "metal" in self.type.name or self.type.category in ("inf", "trn")
+
+
+def label_values(key: str, models: Sequence[Model]) -> list[str | None]:
+    values: list[str | None] = []
+    for (node_class, region), alike in groupby(models, attrgetter("node_class", "region")):
+        values += type_label(key, [model.type for model in alike], node_class, region)
+    return values
 
 
 class Models:
@@ -69,7 +81,7 @@ class Models:
         if pool.node_class not in self._by_class:
             cluster, node_class = self._cluster, self._cluster.node_class(pool)
             models = [Model(cluster, t, node_class) for t in cluster.catalog.types if can_run(t, node_class)]
-            index = LabelIndex(len(models), lambda key: column_of([model.labels.get(key) for model in models]))
+            index = LabelIndex(len(models), lambda key: column_of(label_values(key, models)))
             self._by_class[pool.node_class] = models, index
         return self._by_class[pool.node_class]
 

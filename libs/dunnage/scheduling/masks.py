@@ -1,5 +1,6 @@
 """Sets of offers or of hosts as integers, bit i for row i, and label selectors turned into such sets."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import or_
@@ -44,6 +45,30 @@ def union(masks: Iterable[Mask]) -> Mask:
 
 def first(mask: Mask) -> int:
     return (mask ^ (mask - 1)).bit_length() - 1
+
+
+class _Rungs(dict[int, Mask]):
+    def __init__(self, values: Integers, steps: list[int]) -> None:
+        self._values, self._steps = values, steps
+        self[len(steps)] = 0
+
+    def __missing__(self, step: int) -> Mask:
+        return self.setdefault(step, to_mask(self._values >= self._steps[step]))
+
+
+class Ladder(NamedTuple):
+    """The rows whose value is at least some amount, for any amount, at the cost of one search."""
+
+    steps: list[int]
+    rungs: dict[int, Mask]  # by index in `steps`, and made when first read
+
+    @classmethod
+    def of(cls, values: Integers) -> "Ladder":
+        steps = sorted(set(values.tolist()))
+        return cls(steps, _Rungs(values, steps))
+
+    def at_least(self, amount: int) -> Mask:
+        return self.rungs[bisect_left(self.steps, amount)]
 
 
 class Column(NamedTuple):

@@ -7,8 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from dunnage.cluster.view import Cluster
-from dunnage.scheduling.listing import SLOT_KEYS, UNSOLD, Listing, Models, Template, launched_machine, machine_of
-from dunnage.scheduling.masks import VAST, Column, Integers, Mask, column_of, rows_of, to_flags, to_mask
+from dunnage.scheduling.listing import (
+    SLOT_KEYS,
+    UNSOLD,
+    Listing,
+    Models,
+    Template,
+    label_values,
+    launched_machine,
+    machine_of,
+)
+from dunnage.scheduling.masks import VAST, Column, Integers, Ladder, Mask, column_of, rows_of, to_flags, to_mask
 from dunnage.scheduling.open_labels import Picks
 from dunnage.scheduling.sites import Scope, Sites, clashing
 from dunnage.scheduling.volumes import USUAL_ATTACH_LIMITS
@@ -36,24 +45,6 @@ class Offering(NamedTuple):
     price: int
 
 
-class _Ladder:
-    """The rows whose value is at least some amount, for any amount, at the cost of one search."""
-
-    __slots__ = ("_masks", "_steps", "_values")
-
-    def __init__(self, values: Integers) -> None:
-        self._values = values
-        self._steps: list[int] = sorted(set(values.tolist()))
-        self._masks: dict[int, Mask] = {len(self._steps): 0}
-
-    def at_least(self, amount: int) -> Mask:
-        step = bisect_left(self._steps, amount)
-        mask = self._masks.get(step)
-        if mask is None:
-            mask = self._masks[step] = to_mask(self._values >= self._steps[step])
-        return mask
-
-
 class Offers(Sites):
     def __init__(self, cluster: Cluster, models: Models, picks: Mapping[str, Sequence[Picks]]) -> None:
         listing = Listing(cluster, models, picks)
@@ -78,6 +69,7 @@ class Offers(Sites):
         self.size = len(order)
         self.price: Integers = price[order]
         self.model: Integers = model
+        self.vcpus: Integers = size[order]
         self.zone: Integers = column_of(s.zone for s in self._slots).codes[slot] - 1
         kinds = column_of(s.capacity_type for s in self._slots)
         self.kind: Integers = (template * len(self._models) + model) * len(kinds.codes_by_value) + kinds.codes[slot]
@@ -96,9 +88,9 @@ class Offers(Sites):
         self._twins: dict[int, dict[str, int]] = {}
         self._room: dict[str, Integers] = {}
         self._capacity: dict[str, Integers] = {}
-        self._room_ladders: dict[str, _Ladder] = {}
-        self._capacity_ladders: dict[str, _Ladder] = {}
-        self._price_ladder: _Ladder | None = None
+        self._room_ladders: dict[str, Ladder] = {}
+        self._capacity_ladders: dict[str, Ladder] = {}
+        self._price_ladder: Ladder | None = None
         # Those that their own DaemonSets do not overfill.
         self.viable = self.holding({name: 0 for daemon, _ in self.daemons for name in daemon.template.requests})
 
@@ -159,20 +151,25 @@ class Offers(Sites):
             self._capacity[resource] = self._amounts(resource, "capacity") + (resource == NODES)
         return self._capacity[resource]
 
+    def room_ladder(self, resource: str) -> Ladder:
+        if resource not in self._room_ladders:
+            self._room_ladders[resource] = Ladder.of(self.room(resource))
+        return self._room_ladders[resource]
+
     def holding(self, requests: Mapping[str, int]) -> Mask:
         mask, ladders = self.everything, self._room_ladders
         for resource, amount in requests.items():
-            ladder = ladders.get(resource) or ladders.setdefault(resource, _Ladder(self.room(resource)))
-            mask &= ladder.at_least(amount)
+            steps, rungs = ladders.get(resource) or self.room_ladder(resource)
+            mask &= rungs[bisect_left(steps, amount)]
         return mask
 
     def larger_than(self, resource: str, capacity: int) -> Mask:
         if resource not in self._capacity_ladders:
-            self._capacity_ladders[resource] = _Ladder(self.capacity(resource))
+            self._capacity_ladders[resource] = Ladder.of(self.capacity(resource))
         return self._capacity_ladders[resource].at_least(capacity + 1)
 
     def dearer_than(self, price: int) -> Mask:
-        self._price_ladder = self._price_ladder or _Ladder(self.price)
+        self._price_ladder = self._price_ladder or Ladder.of(self.price)
         return self._price_ladder.at_least(price + 1)
 
     def taking_ports(self, ports: Iterable[HostPort]) -> Mask:
@@ -199,8 +196,6 @@ class Offers(Sites):
         if key in SLOT_KEYS:
             known, codes = column_of(each.labels.get(key) for each in self._slots)
             return Column(known, codes[slot])
-        known, codes = column_of(
-            [t.labels.get(key) for t in self._templates] + [m.labels.get(key) for m in self._models]
-        )
+        known, codes = column_of([t.labels.get(key) for t in self._templates] + label_values(key, self._models))
         of_template, of_model = codes[template], codes[len(self._templates) + model]
         return Column(known, np.where(of_template, of_template, of_model))

@@ -82,7 +82,7 @@ def _optimal(problem: Problem) -> Draft:
     pack_by_price(draft)
     settle(draft)
     missed = any(group.demands and group.demands[-1].reach & group.holding for group, _ in draft.unplaced)
-    if not (missed or (draft.bins and len(problem.request.pods) <= _SMALL_BATCH)):
+    if not (missed or ((draft.bins or draft.unplaced) and len(problem.request.pods) <= _SMALL_BATCH)):
         return draft
     counts = problem.topology.save()
     rival = _first_fit(problem)
@@ -98,12 +98,12 @@ def _shortcomings(draft: Draft) -> tuple[int, int]:
 
 def _plan_of(draft: Draft) -> Plan:
     problem, offers = draft.problem, draft.offers
-    pods: dict[int, list[Pod]] = {site: [] for site in draft.bins}
+    pods: dict[int, list[Pod]] = defaultdict(list)
     turns: dict[int, dict[str, int]] = defaultdict(dict)
     for turn, (_, demand, placed, site) in enumerate(draft.placements, 1):
-        pods.setdefault(site, []).extend(placed)
-        if demand.ordered:
-            turns[site].update((pod.key, turn) for pod in placed)
+        pods[site] += placed
+        for pod in placed if demand.ordered else ():
+            turns[site][pod.key] = turn
     alternatives, stand_ins = Alternatives(draft), _stand_ins(draft)
     plan = Plan(unplaced=[pod for _, left in draft.unplaced for pod in left])
     for site, bin in draft.bins.items():
@@ -111,7 +111,7 @@ def _plan_of(draft: Draft) -> Plan:
         node = PlannedNode(
             template.pool.name,
             offers.machine(bin.offer),
-            pods.pop(site),
+            pods.pop(site, []),
             offers.daemon_requests(bin.offer),
             template.own_labels,
             partial(alternatives.choices, bin),

@@ -32,7 +32,7 @@ def launchable(draft: Draft, bin: Bin) -> Mask:
 def beyond_spreads(draft: Draft) -> Mask:
     """Offers that would show a spread a new, empty domain which its pods cannot follow it into."""
     offers, mask = draft.offers, 0
-    demands = dict.fromkeys(placement.demand for placement in draft.placements if placement.demand.rules)
+    demands = dict.fromkeys([demand for _, demand, _, _ in draft.placements if demand.rules])
     for gate in {gate for demand in demands for gates in demand.gates.values() for gate in gates}:
         tally = gate.tally
         if tally.kind == "spread" and gate.rule.required and not tally.per_host:

@@ -94,9 +94,6 @@ class Problem:
             return None
         return Bin(one.pods + other.pods, load, offers, offer)
 
-    def cost(self, nodes: Iterable["Bin"]) -> float:
-        return sum(self.shelf.cost[node.offer] for node in nodes)
-
 
 @dataclass(slots=True, eq=False)
 class Bin:

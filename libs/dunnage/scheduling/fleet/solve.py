@@ -5,14 +5,16 @@
    choose whole nodes' contents instead (`patterns`). Do the same for the pods that are left over.
 3. Sweep the last few pods into small nodes. Merge and drain the emptiest nodes (`repair`).
 
-The smallest requests skip all this and are solved outright (`exact`), and a handful of pods needs only the last stage.
+A part of like pods, or of very few, is solved outright (`exact`), and a handful needs only the last stage.
 """
+
+from collections import Counter
 
 import numpy as np
 
 from dunnage.scheduling.fleet.batch import Batch, ItemTable
 from dunnage.scheduling.fleet.bins import Bin, Problem
-from dunnage.scheduling.fleet.exact import is_small, pack_exactly
+from dunnage.scheduling.fleet.exact import is_small, pack_exactly, pack_replicas
 from dunnage.scheduling.fleet.patterns import MOST_CLASSES, pack_patterns
 from dunnage.scheduling.fleet.placement import place
 from dunnage.scheduling.fleet.pooled import Fleet, choose_fleet
@@ -26,18 +28,25 @@ _FEW_NODES = 3
 _FEW_PODS = 3  # on a node
 _LITTLE_VARIETY = 250  # pods on a node, times classes
 _REPAIRED = 20  # nodes; the work grows with their square
+_MOST_TO_DRAIN = 60  # nodes; in a larger fleet one more is lost in the total
 _MOST_MASKS = 32  # in one part; so does the size of its program
 
 
 def solve(problem: Problem, counts: list[int]) -> list[Bin]:
     """Nodes for so many pods of each item."""
-    if is_small(counts):
+    items = ItemTable.of(problem)
+    parts = _parts(problem, items, np.arange(len(counts)).repeat(counts))
+    return [node for pods in parts for node in _solve_part(problem, items, pods)]
+
+
+def _solve_part(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
+    if all((column[pods] == column[pods[0]]).all() for column in (items.mask, items.rules, items.need)):
+        return pack_replicas(problem, pods.tolist())
+    if is_small((counts := Counter(pods.tolist())).values()):
         return pack_exactly(problem, counts)
-    pods = np.arange(len(counts)).repeat(counts)
     if len(pods) <= _HANDFUL:
         return drain(problem, merge(problem, [problem.bin_of([pod]) for pod in pods.tolist()]))
-    items = ItemTable.of(problem)
-    return [node for part in _parts(problem, items, pods) for node in _pack(problem, items, part)]
+    return _pack(problem, items, pods)
 
 
 def _parts(problem: Problem, items: ItemTable, pods: Integers) -> list[Integers]:
@@ -71,7 +80,8 @@ def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
             break
         bins += packed
     bins = _fullest_first(problem, bins + _swept_up(problem, pods.tolist()))
-    return bins[:-_REPAIRED] + drain(problem, merge(problem, bins[-_REPAIRED:]))
+    merged = merge(problem, bins[-_REPAIRED:])
+    return bins[:-_REPAIRED] + (drain(problem, merged) if len(bins) <= _MOST_TO_DRAIN else merged)
 
 
 def _lumpy(batch: Batch, fleet: Fleet) -> bool:

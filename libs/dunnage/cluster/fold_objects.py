@@ -13,10 +13,13 @@ from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
 from dunnage.schema.samples import PodMetrics
 from dunnage.schema.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet, Workload, WorkloadScaled
 
+_SHAPING_OFFERS = (NodePool, EC2NodeClass, NodeOverlay, DaemonSet)
+
 
 def store(cluster: Cluster, _: AnyEvent, new: Object) -> None:
-    old = cluster.last.replaced = cluster.store[new.KIND].get(new.key)
-    cluster.store[new.KIND][new.key] = new
+    stored, key = cluster.store[new.KIND], new.key
+    old = cluster.last.replaced = stored.get(key)
+    stored[key] = new
     if new != old:
         _after_change(cluster, new)
 
@@ -38,9 +41,9 @@ def _deleted(cluster: Cluster, event: AnyEvent, deleted: ObjectDeleted) -> None:
 
 @folds(Deployment, ReplicaSet, StatefulSet)
 def _workload_applied(cluster: Cluster, event: AnyEvent, workload: Workload) -> None:
-    old = cluster.find(workload.subject)
+    old = cluster.find(workload.subject) if workload.replicas_omitted else None
     # As with kubectl apply, a field that neither manifest has stays as it is.
-    if workload.replicas_omitted and isinstance(old, Workload) and old.replicas_omitted:
+    if isinstance(old, Workload) and old.replicas_omitted:
         workload = replace(workload, replicas=old.replicas)
     store(cluster, event, workload)
 
@@ -60,8 +63,9 @@ def scale(cluster: Cluster, event: AnyEvent, subject: str, replicas: int) -> Non
 
 def _after_change(cluster: Cluster, changed: Object) -> None:
     cluster.objects_revision += 1
-    if isinstance(changed, NodePool | EC2NodeClass | NodeOverlay | DaemonSet):
-        cluster.offers_revision += 1
+    if not isinstance(changed, _SHAPING_OFFERS):
+        return
+    cluster.offers_revision += 1
     if isinstance(changed, EC2NodeClass):
         sizes = cluster.state.observed_sizes
         cluster.state.observed_sizes = {key: sizes[key] for key in sizes if key.partition("/")[0] != changed.name}

@@ -12,6 +12,7 @@ from dunnage.schema.selectors import Labels, Selector, Toleration
 from dunnage.schema.units import PODS, Resources, add_resources
 
 DEFAULT_SCHEDULER = "default-scheduler"
+_FINISHED = ("Succeeded", "Failed")
 CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical; system-node-critical is 1,000 above
 
 
@@ -137,11 +138,11 @@ class Pod(Namespaced, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in _FINISHED
 
     @property
     def active(self) -> bool:
-        return self.deleting is None and not self.finished
+        return self.deleting is None and self.phase not in _FINISHED
 
     @property
     def is_ready(self) -> bool:

@@ -19,6 +19,7 @@ from dunnage.schema.pools import NodePool
 from dunnage.schema.provisioning import PodUnschedulable
 from dunnage.schema.system import ServiceStarted
 from dunnage.schema.units import NODES
+from dunnage.schema.workloads import Workload
 
 
 class Replaced(NamedTuple):
@@ -49,12 +50,15 @@ class Answer:
 def solve(
     payloads: Sequence[Payload], catalog: Catalog, scheduler: ServiceStarted, now: datetime, *, repack: bool
 ) -> Answer:
-    cluster = build(payloads, catalog, [scheduler], now, expand=False)
+    """The payloads are as `manifests.load` gives them: admitted, and no object twice."""
     # The planner takes pods that are not in the cluster, which spares indexing them.
+    loose, others = _loose_pods(payloads)
+    cluster = build(others, catalog, [scheduler], now, expand=False)
     made = expansion(cluster)
     fold_all(cluster, made.claims, now)
     replaced = _replaceable(cluster) if repack else None
-    pods = [cluster.pods.by_key[key] for key in cluster.state.waits] + [pod for pod in made.pods if pod.pending]
+    pods = loose + [cluster.pods.by_key[key] for key in cluster.state.waits]
+    pods += [pod for pod in made.pods if pod.pending]
     pods += replaced.pods if replaced else []
     without = frozenset(host.name for host in replaced.hosts) if replaced else frozenset()
 
@@ -65,6 +69,19 @@ def solve(
         node.pods = plan.existing.pop(claim, [])
     nodes = _named([*static.values(), *plan.nodes], cluster)
     return Answer(cluster, pods, nodes, dict(sorted(plan.existing.items())), plan.verdicts, replaced)
+
+
+def _loose_pods(payloads: Sequence[Payload]) -> tuple[list[Pod], list[Payload]]:
+    """The pending pods that no workload could count among its replicas, and all the rest."""
+    controlled = {payload.namespace for payload in payloads if isinstance(payload, Workload)}
+    loose: list[Pod] = []
+    others: list[Payload] = []
+    for payload in payloads:
+        if isinstance(payload, Pod) and payload.namespace not in controlled and payload.pending:
+            loose.append(payload)
+        else:
+            others.append(payload)
+    return loose, others
 
 
 def is_static(cluster: Cluster, host: Host) -> bool:

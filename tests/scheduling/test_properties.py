@@ -36,7 +36,7 @@ from support.scheduling import (
 )
 from support.scheduling import node as node_manifest
 
-SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", "120")))
+SEEDS = [*range(int(os.environ.get("PROPERTY_SEEDS", "120"))), 271, 848]  # the last two each found a rare fault
 
 
 def cluster_for(seed, packer="optimal"):

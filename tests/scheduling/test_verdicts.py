@@ -150,6 +150,7 @@ NAMED = {  # manifests, flags, and a part of the sentence
         "-FO",
         "and the types with karpenter.k8s.aws/instance-family In [m5] have amd64",
     ),
+    "an empty term": ([POOL, pod("p", **affinity(nodes=[[]]))], "-FO", "a term that is empty or malformed"),
     "one host": ([POOL, one(**{HOST: "gone"})], "-FO", "which no new node can be"),
     "M for m": ([POOL, one("100M")], "R-O", "did you mean m, for millicores"),
     "memory": ([LARGE, one(memory="8Gi")], "R-O", "needs 8Gi memory; the largest, m5.large, has 6.74Gi"),

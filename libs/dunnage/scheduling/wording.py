@@ -132,6 +132,8 @@ def _unusable(obstacle: reasons.PoolUnusable) -> str:
 
 def _unmet(miss: reasons.Unmet) -> str:
     asks = f"requires {miss.requirement}"
+    if not miss.requirement.key:
+        return "its node affinity has a term that is empty or malformed, which no node matches"
     if miss.requirement.key in (HOSTNAME, NODE_NAME):
         return f"{asks}, which no new node can be"
     if miss.requirement.key == NODE_POOL:

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,8 +36,23 @@ from dunnage.schema.workloads import Deployment
 from dunnage.simulation.run import START, simulate
 
 FIRST_FIT = {"PACKER": "first-fit"}
-SERVICES, REPLICAS, STEP_MINUTES, WEEK = 12, 150, 60, 7 * 24 * 3600
-THRESHOLDS = (90, 70, 50, 30)
+SERVICES, WEEK = 12, 7 * 24 * 3600
+THRESHOLDS = (70, 50, 30)
+
+
+class Day(NamedTuple):
+    seed: int
+    replicas: int = 150  # of the average service, on average
+    step_minutes: int = 60
+    spreads: bool = True  # every fourth service is spread over zones
+
+    def __str__(self):
+        size = f"about {SERVICES * self.replicas:,} pods, scaled every {self.step_minutes} minutes"
+        return f"a day of {size}{'' if self.spreads else ', none spread over zones'}, seed {self.seed}"
+
+
+# The last two are where first-fit does best: with no zones to get wrong, and with pods that come a few at a time.
+DAYS = Day(1), Day(2), Day(1, spreads=False), Day(1, replicas=25, step_minutes=15)
 
 
 def manifest(api_version, kind, name, spec):
@@ -86,18 +102,18 @@ def scenario(duration, steps):
     return manifest("dunnage.dev/v1", "Scenario", "bench", {"duration": duration, "steps": steps})
 
 
-def diurnal(seed, spreads):
-    """Services that swing 60% either side of their mean. With `spreads`, every fourth is spread over zones."""
-    chance, documents, steps = random.Random(seed), pool_and_daemons("c", "m", "r"), []
+def diurnal(day):
+    """Services that swing 60% either side of their mean."""
+    chance, documents, steps = random.Random(day.seed), pool_and_daemons("c", "m", "r"), []
     for index in range(SERVICES):
         mean, peak, offset = (
-            chance.uniform(0.4, 1.6) * REPLICAS,
+            chance.uniform(0.4, 1.6) * day.replicas,
             chance.gauss(14 * 60, 120),
-            chance.randrange(STEP_MINUTES * 60),
+            chance.randrange(day.step_minutes * 60),
         )
-        minutes = range(0, 24 * 60, STEP_MINUTES)
+        minutes = range(0, 24 * 60, day.step_minutes)
         counts = [round(mean * (1 + 0.6 * math.cos((minute - peak) / 1440 * math.tau))) for minute in minutes]
-        documents += service(chance, f"service-{index}", counts[0], spreads and index % 4 == 0)
+        documents += service(chance, f"service-{index}", counts[0], day.spreads and index % 4 == 0)
         steps += [
             {"at": f"{minute}m{offset}s", "scale": {"workload": f"deployment/service-{index}", "replicas": count}}
             for minute, count, before in zip(minutes[1:], counts[1:], counts, strict=False)
@@ -165,34 +181,29 @@ def compare(name, ours, theirs, target, met, least=None):
     )
 
 
-def costs(shared, seeds):
-    days = {
-        (spreads, seed): diurnal(seed, spreads)
-        for spreads in (True, False)
-        for seed in range(1, 1 + (seeds if spreads else 1))
-    }
+def costs(shared):
+    days = {day: diurnal(day) for day in DAYS}
     with ProcessPoolExecutor() as workers:
         runs = {
             key: [workers.submit(figures, shared, documents, settings) for settings in ({}, FIRST_FIT)]
             for key, documents in (days | {"week": alibaba(shared)}).items()
         }
-        swept = [workers.submit(figures, shared, days[True, 1], {"UTILIZATION_THRESHOLD": str(t)}) for t in THRESHOLDS]
+        swept = [workers.submit(figures, shared, days[DAYS[0]], {"UTILIZATION_THRESHOLD": str(t)}) for t in THRESHOLDS]
         print("| demand | first-fit | default | change | lower bound | evictions, first-fit / default |", end=" ")
         print("p99 wait (s) | target |\n| --- |" + " ---: |" * 6 + " --- |")
-        for (spreads, seed), documents in days.items():
-            ours, theirs = (run.result() for run in runs[spreads, seed])
+        for day, documents in days.items():
+            ours, theirs = (run.result() for run in runs[day])
             met = ours[0] <= 0.9 * theirs[0] and ours[1] <= theirs[1] and ours[2] <= theirs[2]
-            name = f"a diurnal day, {'a quarter of services' if spreads else 'none'} spread over zones, seed {seed}"
-            compare(name, ours, theirs, "10% less, no more evictions or wait", met, least_cost(shared, documents))
+            compare(day, ours, theirs, "10% less, no more evictions or wait", met, least_cost(shared, documents))
         ours, theirs = (run.result() for run in runs["week"])
         compare("the busiest week of the Alibaba trace", ours, theirs, "no dearer", ours[0] <= theirs[0])
         print("\n| UTILIZATION_THRESHOLD, on the first day | cost | evictions |\n| --- | ---: | ---: |")
-        for threshold, run in zip(("off", *THRESHOLDS), (runs[True, 1][0], *swept), strict=True):
+        for threshold, run in zip(("off", *THRESHOLDS), (runs[DAYS[0]][0], *swept), strict=True):
             print(f"| {threshold} | ${run.result()[0]:,.2f} | {run.result()[1]:,} |")
 
 
-def large_cluster(shared, fill):
-    """1,000 nodes of 30 pods each, from 300 services. Each node is the smallest m6i that they fill up to `fill`."""
+def large_cluster(shared):
+    """1,000 nodes of 30 pods each, from 300 services. Each node is the smallest m6i that holds its pods."""
     chance, catalog, given = random.Random(1), catalog_of(shared), Given()
     documents = [each for index in range(300) for each in service(chance, f"service-{index}", 100, index % 4 == 0)]
     objects = payloads_of([*pool_and_daemons("c", "m", "r")[:1], *documents])
@@ -207,7 +218,7 @@ def large_cluster(shared, fill):
     for index in range(1000):
         name, own, needed = f"node-{index}", pods[index::1000], {}
         for pod in own:
-            add_resources(needed, pod.shape.requests, 1 / fill)
+            add_resources(needed, pod.shape.requests)
         kind = next(kind for kind, (room, _) in rooms.items() if fits(needed, room))
         known = {labels.NODE_POOL: "default", labels.INSTANCE_TYPE: kind, labels.ZONE: catalog.zones[index % 3]}
         objects.append(Node(name, known | {labels.HOSTNAME: name, labels.CAPACITY_TYPE: "on-demand"}, *rooms[kind]))
@@ -217,7 +228,7 @@ def large_cluster(shared, fill):
 
 def searches(shared):
     print("\n| 1,000 nodes and 30,000 pods | CPU time | target |\n| --- | ---: | --- |")
-    cluster, now = large_cluster(shared, 1.0), START + timedelta(hours=1)
+    cluster, now = large_cluster(shared), START + timedelta(hours=1)
     disruption, seconds = Disruption(cluster), []
     while True:
         began = time.process_time()
@@ -233,15 +244,15 @@ def searches(shared):
     print(f"| the first search, with nothing cached | {seconds[0]:.2f} s | under 1 s |")
     print(f"| the slowest of the next, which decide {moves} moves in all | {max(seconds[1:]):.2f} s | under 1 s |")
     began = time.process_time()
-    assert not any(disruption.decide(now) for _ in range(1000))
+    assert not any(disruption.decide(now) for _ in range(1000))  # so seconds in all are milliseconds for each
     print(f"| a look at the unchanged cluster | {time.process_time() - began:.3f} ms | no search |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, required=True, help="the folder whose data/ holds prices and the trace")
-    parser.add_argument("--seeds", type=int, default=3, help="days to simulate; 0 times the search alone")
+    parser.add_argument("--search-only", action="store_true", help="simulate nothing")
     arguments = parser.parse_args()
-    if arguments.seeds:
-        costs(arguments.shared, arguments.seeds)
+    if not arguments.search_only:
+        costs(arguments.shared)
     searches(arguments.shared)

@@ -58,11 +58,11 @@ class PriceList:
         bound: Floats = np.floor(np.max(priced, axis=1))
         return bound
 
-    def cheapest(self, demands: Floats, *, splitting: bool) -> tuple[Floats, Floats]:
-        """For each row, the least that one node and that several could cost."""
-        least = 2 * self._prices.min(initial=np.inf)
-        several = np.maximum(self.in_bulk(demands), least) if splitting else np.full(len(demands), np.inf)
-        return self.one_node(demands), several
+    def several_nodes(self, demands: Floats, dearest_pod: float) -> Floats:
+        """For each row, the least that two or more could cost, one of them at no less than `dearest_pod`."""
+        cheapest = self._prices.min(initial=np.inf)
+        bound: Floats = np.maximum(self.in_bulk(demands), cheapest + max(cheapest, dearest_pod))
+        return bound
 
 
 _PRICE_LISTS: WeakKeyDictionary[Offers, PriceList] = WeakKeyDictionary()

@@ -7,7 +7,7 @@ import numpy as np
 from dunnage.disruption.attempts import Attempts
 from dunnage.disruption.bounds import Floats, SpareRoom, price_list
 from dunnage.disruption.homecoming import still_short
-from dunnage.disruption.profiles import demand_of
+from dunnage.disruption.profiles import demand_of, size_of
 from dunnage.disruption.proposal import Proposal
 from dunnage.disruption.survey import Candidate
 from dunnage.disruption.worth import SPLIT_SAVING, Worth, disruption_cost
@@ -62,11 +62,10 @@ class Consolidation:
         return self._best
 
     def _out_of_reach(self, nodes: Sequence[Candidate], hope: int) -> Hold | None:
-        price = sum(node.price for node in nodes)
-        if not hope:
-            return holds.NoSaving(price)
-        patience = next(filter(None, map(self._survey.patience, nodes)), None)
-        return patience if patience and hope * 10_000 < price * patience.required else None
+        price, patience = sum(node.price for node in nodes), self._survey.patience(nodes)
+        if hope and (patience is None or hope * 10_000 >= price * patience.required):
+            return None
+        return patience if patience and any(map(self._hopes.get, nodes)) else holds.NoSaving(price)
 
     def _promise(self, node: Candidate) -> float:
         return (self._hopes[node] if self._optimal else node.price) / disruption_cost(node)
@@ -146,9 +145,10 @@ class Consolidation:
             return plan
         return self._worth.judge(nodes, self._attempts.reason(nodes[0], "Consolidation"), plan)
 
-    def _hope(self, prices: Floats, overflow: Floats) -> list[int]:
-        one, several = self._prices.cheapest(overflow, splitting=self._optimal)
-        several = np.where(several * 10_000 <= prices * (10_000 - SPLIT_SAVING), several, np.inf)
+    def _hope(self, prices: Floats, overflow: Floats, dearest_pod: float = 0, split: int = SPLIT_SAVING) -> list[int]:
+        one = self._prices.one_node(overflow)
+        several = self._prices.several_nodes(overflow, dearest_pod) if self._optimal else np.inf
+        several = np.where(several * 10_000 <= prices * (10_000 - split), several, np.inf)
         # A node that costs nothing is still worth removing if nothing has to be bought.
         savings = np.where(one == 0, np.maximum(prices, 1), prices - np.minimum(one, several))
         return [int(saving) for saving in np.maximum(savings, 0)]
@@ -159,7 +159,11 @@ class Consolidation:
             price = np.array([sum(node.price for node in nodes)], np.float64)
             pods = [pod for node in nodes for pod in node.profile.pods]
             left = self._trials.stranded(pods, self._restless.union(node.host.name for node in nodes))
-            (self._closer_hopes[group],) = self._hope(price, np.array([demand_of(left)], np.float64))
+            sizes = np.array([demand_of(left), *{size_of(pod.shape.requests) for pod in left}], np.float64)
+            dearest_pod = self._prices.one_node(sizes[1:]).max(initial=0)
+            patience = self._survey.patience(nodes, splitting=True)
+            split = patience.required if patience else SPLIT_SAVING
+            (self._closer_hopes[group],) = self._hope(price, sizes[:1], dearest_pod, split)
         return self._closer_hopes[group]
 
 

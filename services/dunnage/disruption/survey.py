@@ -26,8 +26,12 @@ from dunnage.schema.settings import Settings
 # scale-down is likely on its way. Karpenter waits as long before it carries a move out.
 SETTLE = timedelta(seconds=15)
 
-_UNSTEADY_SAVING = 3_000
-_UNTOUCHED = timedelta(hours=3)  # a node whose own pods have not changed for this long is steady whatever others do
+# While demand keeps changing, a move that buys must save this share, or this much an hour for each pod that it evicts;
+# unless the node's own pods have not changed for this long.
+_UNSTEADY_SAVING, _WORTH_AN_EVICTION, _UNTOUCHED = 3_000, 30_000, timedelta(hours=3)
+# A move to several nodes is held to more. The gap in a large node is likely to be filled again for nothing, and a
+# budget of one node at a time can never merge the pieces back.
+_UNSTEADY_SPLIT_SAVING, _UNTOUCHED_BEFORE_SPLIT = 5_000, timedelta(hours=24)
 
 
 @dataclass(slots=True, eq=False)
@@ -152,13 +156,18 @@ class Survey:
     def min_savings(self, pool: NodePool) -> int:
         return overridden(pool.min_savings, self.settings.min_savings) or 0
 
-    def patience(self, candidate: Candidate) -> holds.DemandUnsteady | None:
-        """The saving that it waits for while demand keeps changing. Any minimum that the user sets replaces it."""
-        chosen = candidate.pool.min_savings is not None or self.settings.min_savings is not None
-        if self._steady_from is None or chosen or self.settings.packer != "optimal":
+    def patience(self, nodes: Sequence[Candidate], *, splitting: bool = False) -> holds.DemandUnsteady | None:
+        """The saving that they wait for while demand keeps changing. Any minimum that the user sets replaces it."""
+        if self._steady_from is None or self.settings.packer != "optimal" or self.settings.min_savings is not None:
             return None
-        until = min(self._steady_from, quiet_since(candidate.claim) + _UNTOUCHED)
-        return None if self.reached(until) else holds.DemandUnsteady(_UNSTEADY_SAVING, until)
+        if all(node.pool.min_savings is not None for node in nodes):
+            return None
+        pods, price = sum(len(node.profile.pods) for node in nodes), sum(node.price for node in nodes)
+        required, untouched = min(_UNSTEADY_SAVING, _WORTH_AN_EVICTION * pods * 10_000 // max(1, price)), _UNTOUCHED
+        if splitting:
+            required, untouched = _UNSTEADY_SPLIT_SAVING, _UNTOUCHED_BEFORE_SPLIT
+        until = min(self._steady_from, max(quiet_since(node.claim) for node in nodes) + untouched)
+        return None if self.reached(until) else holds.DemandUnsteady(required, until)
 
 
 def _open(host: Host) -> bool:

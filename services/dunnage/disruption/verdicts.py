@@ -40,4 +40,4 @@ def _holds(attempts: Attempts, node: Candidate, method: Method) -> Iterator[Hold
     # One pod is enough to show that a PodDisruptionBudget is in the way.
     yield from {gist(guard): guard for guard in survey.guards(node, reason)}.values()
     if blocked and (hold := blocked.report.hold) and (blocked.report.hoped or isinstance(hold, _WITHOUT_TRIAL)):
-        yield (survey.patience(node) or hold) if isinstance(hold, holds.DemandUnsteady) else hold
+        yield (survey.patience([node]) or hold) if isinstance(hold, holds.DemandUnsteady) else hold

@@ -37,11 +37,15 @@ class Worth:
         if plan.nodes and saving <= 0:
             return holds.NoSaving(price, plan.cost)
         asked = max(self._survey.min_savings(candidate.pool) for candidate in leaving) if plan.nodes else 0
-        patience = next(filter(None, map(self._survey.patience, leaving)), None)
+        patience = self._survey.patience(leaving, splitting=len(plan.nodes) > 1)
         required = max(asked, SPLIT_SAVING if len(plan.nodes) > 1 else 0, patience.required if patience else 0)
         spare = saving - max(1, -(-price * required // 10_000))
         if plan.nodes and spare < 0:
-            return patience or holds.SmallSaving(price, saving, required, split=required > asked)
+            return (
+                patience
+                if patience and patience.required == required
+                else holds.SmallSaving(price, saving, required, split=required > asked)
+            )
         if hold := self._worse_capacity(leaving, plan) or (reason != "Empty" and self._unbalanced(leaving, proposal)):
             return hold
         proposal.choices = []

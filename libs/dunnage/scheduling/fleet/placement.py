@@ -18,28 +18,30 @@ from dunnage.scheduling.masks import Integers
 _BALANCE = 5
 _RENT = 20  # keeps pods off dear nodes that were bought for others
 
-_CROWD_URGENCY = 10  # a crowd's pods go as early as others this many times their size
+_CROWD_URGENCY = 10  # a crowd that needs every node goes as early as pods about this many times its size
 
 
 def place(batch: Batch, fleet: Fleet) -> tuple[list[Bin], Integers]:
     """The nodes that got pods, and the pods that found none."""
     bought, offer_of = np.unique(fleet.nodes, return_inverse=True)
     copies = batch.copies[:, bought]
-    choice = ((copies > 0) * np.bincount(offer_of) * batch.cost[bought]).sum(1)
-    urgency = (
-        batch.size
-        * (1 + _CROWD_URGENCY * np.minimum(1, batch.crowd_nodes / len(fleet.nodes)))
-        / np.sqrt(np.maximum(choice, 1))
-    )
     rent = (batch.need[:, None] * fleet.rents[bought]).sum(2)
     least = np.where(copies > 0, rent, np.inf).min(1, keepdims=True)
     penalty = _RENT * np.minimum(1, rent / np.maximum(least, 1e-30) - 1)
 
     placement = _Placement(batch, fleet.nodes)
     node_of = np.full(len(batch.pods), -1)
-    for index in np.argsort(-urgency, kind="stable").tolist():
+    for index in _hardest_first(batch, fleet):
         placement.put(index, copies[index].take(offer_of), penalty[index].take(offer_of), node_of[batch.spans[index]])
     return _bins(batch, node_of), batch.pods[node_of < 0]
+
+
+def _hardest_first(batch: Batch, fleet: Fleet) -> list[int]:
+    """Large pods, those that need many nodes, and those that accept little of the fleet."""
+    choice = ((batch.copies > 0) * np.bincount(fleet.nodes, minlength=len(batch.cost)) * batch.cost).sum(1)
+    crowding = 1 + _CROWD_URGENCY * np.minimum(1, batch.crowd_nodes / len(fleet.nodes))
+    order: list[int] = np.argsort(-batch.size * crowding / np.sqrt(np.maximum(choice, 1)), kind="stable").tolist()
+    return order
 
 
 def _bins(batch: Batch, node_of: Integers) -> list[Bin]:

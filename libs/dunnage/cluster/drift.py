@@ -50,7 +50,11 @@ def _meets_requirements(cluster: Cluster, claim: Claim, pool: NodePool) -> bool:
 
 def _cloud_drift(cluster: Cluster, claim: Claim, pool: NodePool) -> str:
     resolved = cluster.state.resolved_classes.get(pool.node_class)
-    if resolved is None or resolved.problem:
+    if resolved is None:
+        # The simulated cloud resolves nothing. There, other terms are taken to find another image.
+        wanted = cluster.node_class(pool).images_hash
+        return "AMIDrift" if wanted and claim.images_hash not in ("", wanted) else ""
+    if resolved.problem:
         return ""
     if claim.image and resolved.images and claim.image not in resolved.images:
         return "AMIDrift"

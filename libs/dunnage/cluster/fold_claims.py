@@ -61,6 +61,8 @@ def _created(cluster: Cluster, event: AnyEvent, created: events.ClaimCreated) ->
         steering=created.steered,
         held_for=created.move,
     )
+    if pool := cluster.all(NodePool).get(claim.pool):
+        claim.images_hash = cluster.node_class(pool).images_hash
     host = cluster.fleet.add_claim(claim)
     for key in pods:
         cluster.fleet.promise(key, host, event.time, planned=True)

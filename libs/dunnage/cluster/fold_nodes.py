@@ -86,7 +86,7 @@ def complete_adoption(cluster: Cluster, claim: Claim) -> None:
         claim.pool_hash, claim.taints = pool.template_hash, pool.taints
         claim.expire_after, claim.termination_grace = pool.expire_after, pool.termination_grace
     if not claim.class_hash and (node_class := cluster.all(EC2NodeClass).get(pool.node_class)):
-        claim.class_hash = node_class.spec_hash
+        claim.class_hash, claim.images_hash = node_class.spec_hash, node_class.images_hash
 
 
 def priced(cluster: Cluster, machine: Machine) -> Machine:

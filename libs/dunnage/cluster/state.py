@@ -44,6 +44,7 @@ class Claim(Struct, omit_defaults=True):
     stand_in: bool = False
     pool_hash: str = ""
     class_hash: str = ""
+    images_hash: str = ""
     expire_after: timedelta | None = None
     termination_grace: timedelta | None = None
 

@@ -79,6 +79,7 @@ def read_node_class(document: Field) -> EC2NodeClass:
         disk_bytes=_disk_bytes(spec["blockDeviceMappings"], family),
         raid0="instanceStorePolicy" in launch,
         spec_hash=digest((drifting, family, user_data_hash)),
+        images_hash=digest(sorted(map(digest, launch.get("amiSelectorTerms", ())))),
         user_data_hash=user_data_hash,
         launch=launch,
     )

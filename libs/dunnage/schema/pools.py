@@ -56,6 +56,7 @@ class EC2NodeClass(Object, frozen=True):
     disk_bytes: int | None = None  # of the volume that holds ephemeral storage; None: the family's default
     raid0: bool = False
     spec_hash: str = ""  # of all in the spec that causes drift
+    images_hash: str = ""  # of its amiSelectorTerms
     user_data_hash: str = ""  # SHA-256 in hex. The text may hold secrets, and never reaches the log
     launch: dict[str, Any] = {}  # the known fields of the spec but userData, as written, for the EC2 provider
 

@@ -55,7 +55,7 @@ STAYS = {  # what is added to the oversized node, and what its explanation must 
         [pool(after="1h"), pdb("web", minAvailable=3), node("a", "m5.2xlarge", annotations=PROTECTED)],
         ["consolidateAfter", "default/web", "the node is annotated"],
     ),
-    "no saving": ([pool("m5.2xlarge")], ["nothing cheaper than its $0.3840/h"]),
+    "no saving": ([pool("m5.2xlarge")], ["no node cheaper than its $0.3840/h"]),
 }
 
 

@@ -45,7 +45,13 @@ def test_pods_may_move_to_a_node_of_no_pool_which_itself_never_goes():
 def test_a_large_node_is_split_into_cheaper_small_ones_but_not_under_first_fit():
     fleet = pool(), node("a", "m5.4xlarge"), *running("web", {"a": 8}), TEN_MINUTES
     assert play(*fleet).fleet == ["m5.2xlarge", "m5.large"]
-    assert play(*fleet, settings=FIRST_FIT).moves == []
+    assert play(*fleet, settings=FIRST_FIT).moves == play(*fleet, settings={"STEERING": "false"}).moves == []
+
+
+def test_a_split_must_save_a_tenth_unless_the_user_sets_the_minimum():
+    fleet = pool("c5.4xlarge", "c5a.2xlarge"), node("a", "c5.4xlarge"), *running("web", {"a": 14}, "1", "100Mi")
+    assert play(*fleet, TEN_MINUTES).moves == []  # $0.616 against $0.680
+    assert play(*fleet, TEN_MINUTES, settings={"MIN_SAVINGS": 5}).fleet == ["c5a.2xlarge"] * 2
 
 
 @pytest.mark.parametrize("settings", [{}, FIRST_FIT], ids=["optimal", "first-fit"])
@@ -255,7 +261,7 @@ def test_pods_are_evicted_largest_first_so_that_each_finds_its_gap():
 
 
 UNSTEADY = {  # the settings, and when the node is replaced by one that is 10% cheaper
-    "once the next change is overdue": ({}, (40 + 15) * 60),
+    "once the next change is overdue": ({}, (40 + 10) * 60),
     "at once with a minimum saving of none": ({"MIN_SAVINGS": 0}, 35 * 60),
     "at once under first-fit": (FIRST_FIT, 35 * 60),
 }
@@ -264,7 +270,7 @@ UNSTEADY = {  # the settings, and when the node is replaced by one that is 10% c
 @pytest.mark.parametrize(("settings", "second"), UNSTEADY.values(), ids=list(UNSTEADY))
 def test_a_small_saving_waits_while_demand_keeps_changing(settings, second):
     elsewhere = bare_node(cpu="500m", labels={"own": "yes"}), deployment("other", 0, "10m", nodeSelector={"own": "yes"})
-    changes = [scale(f"{minute}m", minute // 10, "deployment/other") for minute in (10, 20, 30, 40)]
+    changes = [scale(f"{minute}m", minute // 4, "deployment/other") for minute in range(4, 41, 4)]
     fleet = pool("m5.large", "m5a.large", after="35m"), node("a", "m5.large"), *running("web", {"a": 1})
     run = play(*fleet, *elsewhere, scenario("1h", *changes), settings=settings)
     assert run.moves == [(second, "Underutilized", ["a"], ["m5a.large"])]

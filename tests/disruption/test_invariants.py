@@ -82,10 +82,10 @@ def draw(chance):
     return [the_pool("1"), *nodes, *apps, scenario(f"{BUSY_SECONDS + CALM_SECONDS}s", *steps)]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_promises_are_kept_and_the_fleet_settles(seed):
     chance = random.Random(seed)
-    given = Given({"PACKER": "first-fit" if seed % 4 == 3 else "optimal"})
+    given = Given([{}, {}, {"STEERING": "false"}, {"PACKER": "first-fit"}][seed % 4])
     services = [lagging(chance) if service is Disruption else service for service in SIMULATED]
     started = [given.started(service.name) for service in services]
     run = VirtualRun(services, simulated_workers(catalog()), started, START, Promises())

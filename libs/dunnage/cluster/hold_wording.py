@@ -67,8 +67,9 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
         case holds.NoRoom(pod):
             return f"pod {pod} would have nowhere to go"
         case holds.NoSaving(price, replacement):
-            found = "" if replacement is None else f"; the best found costs {_hourly(replacement)}"
-            return f"nothing cheaper than its {_hourly(price)} would hold its pods{found}"
+            if replacement is None:
+                return f"no node cheaper than its {_hourly(price)} would hold its pods, and no split is worth making"
+            return f"it costs {_hourly(price)}, and the best other place for its pods {_hourly(replacement)}"
         case holds.SmallSaving(price, saving, required, split):
             rule = "that a move to several nodes must save" if split else "that is its pool's minimum saving"
             return (

@@ -10,7 +10,7 @@ from dunnage.disruption.homecoming import still_short
 from dunnage.disruption.profiles import demand_of, size_of
 from dunnage.disruption.proposal import Proposal
 from dunnage.disruption.survey import Candidate
-from dunnage.disruption.worth import SPLIT_SAVING, Worth, disruption_cost
+from dunnage.disruption.worth import Worth, disruption_cost
 from dunnage.scheduling.request import Plan
 from dunnage.schema import holds
 from dunnage.schema.holds import Hold
@@ -27,11 +27,14 @@ class Consolidation:
         self._attempts, self._trials, survey = attempts, attempts.trials, attempts.trials.survey
         self._survey, self._nodes = survey, nodes
         self._optimal = survey.settings.packer == "optimal"
+        # Without steering, kube-scheduler would not keep to a packing over several nodes, and one more would be bought.
+        self._splitting = self._optimal and survey.cluster.settings("scheduler").steers
         self._worth = Worth(survey)
         self._prices = price_list(self._trials.planner.offers())
         self._room = SpareRoom({name: survey.profiles.of(host, survey.now).free for name, host in survey.quiet.items()})
         prices = np.array([node.price for node in nodes], np.float64)
-        self._hopes = dict(zip(nodes, self._hope(prices, self._room.overflow(nodes)), strict=True))
+        splits = np.array([survey.split_saving([node]) for node in nodes], np.float64)
+        self._hopes = dict(zip(nodes, self._hope(prices, self._room.overflow(nodes), splits), strict=True))
         self._restless = frozenset(host.name for host in survey.hosts if host.name not in survey.quiet)
         self._closer_hopes: dict[tuple[Candidate, ...], int] = {}
         self._best: Proposal | None = None
@@ -140,14 +143,14 @@ class Consolidation:
         if hold := self._out_of_reach(nodes, self._closer_hope(nodes)):
             return hold
         avoid = still_short(self._survey, nodes)
-        plan = self._trials.rehome(nodes, self._survey.quiet, avoid, most_nodes=None if self._optimal else 1)
+        plan = self._trials.rehome(nodes, self._survey.quiet, avoid, most_nodes=None if self._splitting else 1)
         if not isinstance(plan, Plan):
             return plan
         return self._worth.judge(nodes, self._attempts.reason(nodes[0], "Consolidation"), plan)
 
-    def _hope(self, prices: Floats, overflow: Floats, dearest_pod: float = 0, split: int = SPLIT_SAVING) -> list[int]:
+    def _hope(self, prices: Floats, overflow: Floats, split: Floats | int, dearest_pod: float = 0) -> list[int]:
         one = self._prices.one_node(overflow)
-        several = self._prices.several_nodes(overflow, dearest_pod) if self._optimal else np.inf
+        several = self._prices.several_nodes(overflow, dearest_pod) if self._splitting else np.inf
         several = np.where(several * 10_000 <= prices * (10_000 - split), several, np.inf)
         # A node that costs nothing is still worth removing if nothing has to be bought.
         savings = np.where(one == 0, np.maximum(prices, 1), prices - np.minimum(one, several))
@@ -162,8 +165,8 @@ class Consolidation:
             sizes = np.array([demand_of(left), *{size_of(pod.shape.requests) for pod in left}], np.float64)
             dearest_pod = self._prices.one_node(sizes[1:]).max(initial=0)
             patience = self._survey.patience(nodes, splitting=True)
-            split = patience.required if patience else SPLIT_SAVING
-            (self._closer_hopes[group],) = self._hope(price, sizes[:1], dearest_pod, split)
+            split = patience.required if patience else self._survey.split_saving(nodes)
+            (self._closer_hopes[group],) = self._hope(price, sizes[:1], split, dearest_pod)
         return self._closer_hopes[group]
 
 

@@ -12,9 +12,9 @@ from msgspec import Struct
 from dunnage.cluster.view import Cluster
 
 _ONE_CHANGE = timedelta(minutes=1)  # pods that come or go within this are one change
-_FEWEST, _KEPT = 4, 12
+_FEWEST, _KEPT = 8, 12
 _SHORTEST_CALM = timedelta(minutes=10)
-_REMEMBERED = timedelta(hours=8)
+_REMEMBERED = timedelta(hours=12)
 
 
 class Rhythm(Struct):

@@ -16,8 +16,6 @@ from dunnage.schema.labels import ON_DEMAND, SPOT
 from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pools import NodePool
 
-# Almost any large node can be split to save a few percent, at the cost of every pod on it.
-SPLIT_SAVING = 1_000
 _SPOT_FLEXIBILITY = 15
 
 
@@ -38,7 +36,8 @@ class Worth:
             return holds.NoSaving(price, plan.cost)
         asked = max(self._survey.min_savings(candidate.pool) for candidate in leaving) if plan.nodes else 0
         patience = self._survey.patience(leaving, splitting=len(plan.nodes) > 1)
-        required = max(asked, SPLIT_SAVING if len(plan.nodes) > 1 else 0, patience.required if patience else 0)
+        split = self._survey.split_saving(leaving) if len(plan.nodes) > 1 else 0
+        required = max(asked, split, patience.required if patience else 0)
         spare = saving - max(1, -(-price * required // 10_000))
         if plan.nodes and spare < 0:
             return (

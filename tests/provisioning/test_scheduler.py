@@ -73,6 +73,28 @@ def test_a_device_plugin_is_not_locked_out(stage, tolerations, released):
     assert scene.seen("claim.released", "reason") == released
 
 
+DAEMON_ROOM = {  # the daemon's tolerations; the CPU of a pod that waits elsewhere, and when it goes; the release
+    "until the other pod has gone": ([], "500m", 50, (50, "Bound")),
+    "or the timeout": ([], "500m", 200, (103, "TimedOut")),
+    "not if the pod is too large for that room": ([], "1", 200, (44, "Bound")),
+    "nor if the daemon is let in anyway": ([{"operator": "Exists"}], "500m", 200, (44, "Bound")),
+}
+
+
+@pytest.mark.parametrize(("tolerations", "cpu", "gone", "released"), DAEMON_ROOM.values(), ids=list(DAEMON_ROOM))
+def test_the_taint_keeps_a_daemons_room_from_other_pods(stage, tolerations, cpu, gone, released):
+    # An m5.large has 1930m, of which 930m are free until the daemon's pod comes.
+    agent = daemon_set("agent", cpu="900m", tolerations=tolerations)
+    scene = stage(node_pool("default", types("m5.large")), agent, pod("a"))
+    scene.at(3)
+    first = scene.node()
+    scene.at(10, pod("b", cpu=cpu))
+    scene.at(43, first)
+    scene.at(44, PodBound("default/a", first.name))
+    scene.at(gone, ObjectDeleted("pod", "default/b"))
+    assert scene.seen("claim.released", "reason") == [released]
+
+
 def test_a_verdict_is_logged_when_it_changes_and_a_new_pool_is_tried_at_once(stage):
     scene = stage(pod("a", cpu="14"))
     scene.at(100, node_pool("small", types("m5.large")))

@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from dunnage.scheduling.binder import Binder, runs_on, steerable
-
 from dunnage.cluster.host import STEERING, Host
 from dunnage.cluster.state import Claim, Phase
 from dunnage.cluster.view import Cluster
+from dunnage.scheduling.binder import Binder, runs_on, steerable
 from dunnage.schema.pods import Pod
 from dunnage.schema.provisioning import ClaimReleased, PodsSteered
 from dunnage.schema.settings import Settings
+from dunnage.schema.units import add_resources, fits
 from dunnage.schema.workloads import DaemonSet
 
 _BINDS_PER_EVENT = 500  # of the longest names, half a message
@@ -67,18 +67,31 @@ class Steering:
             # A held node's pods arrive one by one, as they are evicted, and each gets the whole time.
             since = min(promises[pod.key].since for pod in ours) if claim.held_for else claim.initialized
             return _Release(max(since, claim.initialized) + settings.steering_timeout, "TimedOut")
-        return _Release(now, "Bound") if unbound or not claim.held_for else None
+        if not unbound and claim.held_for:
+            return None
+        if not unbound and self._keeps_out_a_daemon(host) and self._room_is_wanted(host):
+            # The daemon's pod is made only once the taint is lifted, and by then those pods would have its room.
+            return _Release(claim.initialized + settings.steering_timeout, "TimedOut")
+        return _Release(now, "Bound")
+
+    def _keeps_out_a_daemon(self, host: Host) -> bool:
+        others = tuple(taint for taint in host.node.taints if taint != STEERING) if host.node else ()
+        templates = (daemon.template for daemon in self._cluster.all(DaemonSet).values())
+        return any(runs_on(t, host.labels, others) and not runs_on(t, host.labels, (STEERING,)) for t in templates)
+
+    def _room_is_wanted(self, host: Host) -> bool:
+        """Whether a pod that waits for another node would fit in what is left here."""
+        room, pods = dict(host.allocatable), self._cluster.pods.by_key
+        add_resources(room, host.load.used, -1)
+        state = self._cluster.state
+        return any(key in state.promises and fits(pods[key].shape.requests, room) for key in state.waits)
 
     def _release_for_daemons(self, host: Host, claim: Claim, now: datetime, settings: Settings) -> _Release | None:
         """A node may need a daemon to become usable, such as a device plugin, that does not tolerate our taint."""
-        if host.node is None:
-            return None
-        others = tuple(taint for taint in host.node.taints if taint != STEERING)
-        templates = (daemon.template for daemon in self._cluster.all(DaemonSet).values())
-        if not any(runs_on(t, host.labels, others) and not runs_on(t, host.labels, (STEERING,)) for t in templates):
+        if host.node is None or not self._keeps_out_a_daemon(host):
             return None
         declared = {taint.key for taint in claim.startup_taints}
-        if host.node.ready and (host.missing_resources or any(taint.key in declared for taint in others)):
+        if host.node.ready and (host.missing_resources or any(taint.key in declared for taint in host.node.taints)):
             return _Release(now, "DaemonsWaiting")
         return _Release((host.node.created or claim.created) + settings.steering_timeout, "DaemonsWaiting")
 

@@ -1,6 +1,7 @@
 """A 1,000-pod plan under the real kube-scheduler, with steering and without, and the simulator's account of the same.
 
 The pods are all pending before dunnage starts, so that they are planned at once, and consolidation is off.
+How many are stranded without steering depends on how far apart the nodes join, so the simulator is run both ways.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import json
 import random
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ from support.site import Site, prepared_plane
 
 WORKLOADS, REPLICAS = 20, 50
 TARGET = 0.03
+RETRY_SECONDS = 11  # kube-scheduler's longest back-off: a pod refused once may yet be bound
 
 
 class Outcome(NamedTuple):
@@ -85,11 +88,12 @@ def on_the_control_plane(new_account, nats_url, folder, steering):
         until(lambda: refused() == WORKLOADS * REPLICAS, "kube-scheduler to give up on every pod", 300, every=2)
         site.start(STEERING=steering)
         until(lambda: not unbound(limit=1) and every_daemon_tried(), "every pod to be bound", 600, every=2)
+        time.sleep(RETRY_SECONDS)
         return outcome_of(site.logged(), sum("nodeName" in pod["spec"] for pod in agents()))
 
 
-def in_the_simulator(steering):
-    run = simulate(*manifests(), scenario("20m"), settings={"STEERING": steering})
+def in_the_simulator(steering, spread):
+    run = simulate(*manifests(), scenario("20m", cloud={"bootSpread": spread}), settings={"STEERING": steering})
     assert run.summary["pendingAtEnd"] == 0
     daemons_bound = sum(pod.tied_to_node and bool(pod.node) for pod in run.cluster.pods.by_key.values())
     return outcome_of([json.loads(encode(event)) for event in run.events], daemons_bound)
@@ -124,7 +128,8 @@ def main():
             with quiet_unless_it_fails():
                 real = on_the_control_plane(new_account, nats.url, Path(scratch, steering), steering)
             print(row("kube-scheduler", steering, real), flush=True)
-            print(row("the simulator", steering, in_the_simulator(steering)), flush=True)
+            for spread in ("0s", "20s"):
+                print(row(f"the simulator, bootSpread {spread}", steering, in_the_simulator(steering, spread)))
 
 
 @contextlib.contextmanager

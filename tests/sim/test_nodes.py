@@ -140,3 +140,11 @@ def test_an_instance_that_never_joins_is_given_up_and_another_is_tried():
     (retired,) = run.of("claim.retired")
     assert (retired.data.reason, run.second(retired)) == ("RegistrationTimeout", 63 + 15 * 60)
     assert (run.summary["nodesLaunched"], len(run.summary["nodes"]), run.summary["pendingAtEnd"]) == (2, 1, 0)
+
+
+def test_a_boot_spread_has_nodes_join_one_by_one():
+    pool = node_pool("default", types("m5.large"))
+    run = simulate(pool, deployment("web", 10), scenario("3m", cloud={"bootSpread": "20s"}))
+    joined = {run.second(event) for event in run.of("claim.registered")}
+    assert len(joined) == 10
+    assert 1 + 2 + 40 <= min(joined) < max(joined) <= 1 + 2 + 40 + 20

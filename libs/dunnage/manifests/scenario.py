@@ -107,12 +107,13 @@ def _settings(field: Field) -> dict[str, str]:
 
 
 def _cloud(field: Field) -> CloudConfigured:
-    field.only("launchLatency", "bootTime", "spotDiscount")
+    field.only("launchLatency", "bootTime", "bootSpread", "spotDiscount")
     usual = CloudConfigured()
     return CloudConfigured(
         _time(field["launchLatency"]) if field["launchLatency"] else usual.launch_latency,
         _time(field["bootTime"]) if field["bootTime"] else usual.boot_time,
         field["spotDiscount"].parsed(parse_percent, None),
+        _time(field["bootSpread"]) if field["bootSpread"] else usual.boot_spread,
     )
 
 

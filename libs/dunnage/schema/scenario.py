@@ -46,6 +46,7 @@ class CloudConfigured(Payload, frozen=True):
     launch_latency: timedelta = timedelta(seconds=2)
     boot_time: timedelta = timedelta(seconds=40)
     spot_discount: int | None = None  # in hundredths of a percent
+    boot_spread: timedelta = timedelta()  # each node takes up to this much longer than `boot_time`
 
 
 class OutageStarted(Payload, frozen=True):

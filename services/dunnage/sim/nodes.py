@@ -1,5 +1,6 @@
 """Turns instances into nodes, keeps our taints on them as the actuator would, and removes those that have ended."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
@@ -42,7 +43,7 @@ class Nodes(Reconciler):
             return self._taints(host, claim, host.node, now)
         if claim.phase != Phase.LAUNCHED or claim.launched is None or key in self.state.never_joining:
             return ()
-        booted = self.reached(key, claim.launched + self.cluster.state.cloud.boot_time, now)
+        booted = self.reached(key, claim.launched + _boot_time(self.cluster.state.cloud, claim), now)
         return [_node(host, claim, now)] if booted else ()
 
     def _taints(self, host: Host, claim: Claim, node: Node, now: datetime) -> Sequence[Output]:
@@ -52,6 +53,10 @@ class Nodes(Reconciler):
         taints = tuple(taint for taint in node.taints if taint not in lifted)
         taints += tuple(taint for taint in host.wanted_taints if taint not in taints)
         return [NodeChanged(node.name, taints=taints)] if taints != node.taints else ()
+
+
+def _boot_time(cloud: CloudConfigured, claim: Claim) -> timedelta:
+    return cloud.boot_time + cloud.boot_spread * (zlib.crc32(claim.name.encode()) / 2**32)
 
 
 def _node(host: Host, claim: Claim, now: datetime) -> Node:

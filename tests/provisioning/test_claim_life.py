@@ -104,7 +104,8 @@ def test_a_type_that_proves_smaller_than_predicted_is_not_bought_again_for_the_s
     scene.at(3)
     scene.at(43, scene.node(allocatable=scene.claim.machine.allocatable | {"memory": 5 * 2**30}))
     scene.at(200)
-    assert [machine.instance_type for _, machine in scene.seen("claim.created", "machine")] == ["m5.large", "m5.xlarge"]
+    bought = [(second, machine.instance_type) for second, machine in scene.seen("claim.created", "machine")]
+    assert bought == [(1, "m5.large"), (43, "m5.xlarge")]
 
 
 class StalePort:

@@ -13,7 +13,7 @@ from dunnage.schema import provisioning as events
 from dunnage.schema.events import AnyEvent, Payload
 from dunnage.schema.labels import ON_DEMAND, SPOT
 from dunnage.schema.pools import NodePool
-from dunnage.schema.units import NODES
+from dunnage.schema.units import NODES, add_resources, fits
 
 # A pool is passed over for pods that it has failed this many rounds.
 ROUNDS_ALLOWED = 2
@@ -203,3 +203,14 @@ def _learn_size(cluster: Cluster, host: Host, claim: Claim) -> None:
     if smaller:
         cluster.state.observed_sizes[key] = known | smaller
         cluster.offers_revision += 1
+        _release_overflow(cluster, host)
+
+
+def _release_overflow(cluster: Cluster, host: Host) -> None:
+    """Pending pods that no longer fit are planned again now, rather than after waiting for a bind."""
+    used = dict(host.load.used)
+    for pod in sorted(host.promised_pods, key=lambda pod: (not pod.node, pod.key)):
+        add_resources(used, pod.shape.requests)
+        if not pod.node and not fits(used, host.allocatable):
+            add_resources(used, pod.shape.requests, -1)
+            cluster.fleet.release(pod.key)

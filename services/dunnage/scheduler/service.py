@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from dunnage.scheduling.planner import Planner
 from msgspec import Struct
 
 from dunnage.cluster.fold_claims import ROUNDS_ALLOWED
@@ -20,6 +19,7 @@ from dunnage.runtime.service import Service
 from dunnage.scheduler.promises import lapses
 from dunnage.scheduler.steering import Steering
 from dunnage.scheduling.claims import claims_for
+from dunnage.scheduling.planner import Planner
 from dunnage.scheduling.request import Avoid, Plan, Request
 from dunnage.schema.events import AnyEvent, Payload
 from dunnage.schema.machines import Choice

@@ -91,7 +91,8 @@ def report(runs, bounds, consolidated):
     for pods in PRICED:
         if shares := [runs[case].cost / cost for case, cost in consolidated.items() if case.pods == pods]:
             print(f"| mean | {pods:,} | | | {against(mean(shares), MOST_OF_CONSOLIDATED, '.3f')} | | |")
-    print("\nTargets are in brackets. Every plan passed the referee's check with all pods placed.")
+    print("\nTargets are in brackets. Means over the seeds, but for one seed at 50,000 pods.")
+    print("Every plan passed the referee's check with all pods placed.")
     print("The baseline is a model of Karpenter, not Karpenter.")
 
 
@@ -104,6 +105,7 @@ def main():
     options = parser.parse_args()
     cases = [Case(f, pods, seed) for pods in options.pods for f in options.families for seed in options.seeds]
     priced = [case for case in cases if case.pods in PRICED]
+    cases = [case for case in cases if case in priced or case.seed == options.seeds[0]]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         bench = Bench(options.shared.resolve(), Path(folder))
         list(pool.map(bench.generate, cases))

@@ -102,7 +102,7 @@ def test_nor_have_the_watcher_purge_the_log_with_its_reply(server):
 
 
 def test_another_clusters_services_and_strangers_cannot_read_the_log(server):
-    for url, cause in [(as_user(server, "dunnage", "other"), "has no log"), (server.url, "Authorization Violation")]:
+    for url, cause in [(as_user(server, "dunnage", "other"), "has no log"), (server.url, "refuses our credentials")]:
         result = dunnage("events", env={"NATS_URL": url})
         assert result.out == ""
         assert cause.lower() in result.err.lower()

@@ -47,7 +47,7 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
         case holds.PolicyForbids(policy):
             return _POLICIES[policy]
         case holds.NotQuiet(after, until):
-            return f"its pods have not been unchanged for consolidateAfter ({format_duration(after)})" + _until(until)
+            return f"a pod came or went lately, so it waits out consolidateAfter ({format_duration(after)})" + _until(until)
         case holds.AboveThreshold(threshold, utilization):
             shares = describe_utilization(utilization)
             return f"its requests ({shares}) are not all below the utilization threshold of {format_percent(threshold)}"

@@ -52,14 +52,13 @@ class Comparison:
         recorded, shadowed = self.recording.tally, self.recording.shadowed
         span = format_duration(timedelta(seconds=round((recorded.end - recorded.start).total_seconds())))
         would = "dunnage would have paid" if shadowed else "with the changes it would have been"
-        if self.whatif is self.control:
-            would = "run again unchanged it comes to"
+        instead = "" if self.whatif is self.control else f"; {would} {_bill(self.whatif)}"
         model = "Simulating Karpenter's method" if shadowed else "With nothing changed, the simulator"
         error = "" if self.control_error is None else f", {self.control_error:+z.2%} from the recording"
         changed = [f"{name}={value}" for name, value in self.changes.settings.values.items()] + [*self.changes.objects]
         changed += ["the catalogue"] if self.changes.catalog else []
         return [
-            f"You paid {_bill(recorded)}; {would} {_bill(self.whatif)}.",
+            f"You paid {_bill(recorded)}{instead}.",
             f"Window: {format_time(recorded.start)} to {format_time(recorded.end)} ({span}).",
             *([f"Changed: {', '.join(changed)}."] if changed else []),
             f"{model} gives {_bill(self.control)}{error}.",

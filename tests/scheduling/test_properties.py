@@ -13,7 +13,7 @@ import pytest
 from dunnage.cluster.state import Claim
 from dunnage.cluster.view import Cluster
 from dunnage.scheduling.binder import Binder
-from dunnage.scheduling.offers import launched_machine
+from dunnage.scheduling.listing import launched_machine
 from dunnage.scheduling.planner import Planner
 from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.pods import PodBound

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dunnage.cluster.view import Cluster
 from dunnage.schema.pods import Pod
+from dunnage.schema.units import share_of
 from dunnage.schema.workloads import DaemonSet, Job, PodDisruptionBudget, Workload
 
 
@@ -86,10 +87,10 @@ def _status(cluster: Cluster, pdb: PodDisruptionBudget) -> PdbStatus:
     expected = desired = 0
     if pdb.max_unavailable is not None:
         expected = _scale(cluster, pods)
-        desired = max(0, expected - _share(pdb.max_unavailable, expected))
+        desired = max(0, expected - share_of(pdb.max_unavailable, expected, round_up=True))
     elif pdb.min_available is not None:
         expected = _scale(cluster, pods) if pdb.min_available.endswith("%") else len(pods)
-        desired = _share(pdb.min_available, expected)
+        desired = share_of(pdb.min_available, expected, round_up=True)
     if cluster.real and pdb.disruptions_allowed is not None:
         # The controller can read the scale of owners that we do not watch, and its figure is the one that is enforced.
         return PdbStatus(healthy, desired, pdb.disruptions_allowed)
@@ -107,8 +108,3 @@ def _scale(cluster: Cluster, pods: Iterable[Pod]) -> int:
         owner.replicas if isinstance(owner, Workload) and not isinstance(owner, DaemonSet | Job) else count
         for owner, count in owners
     )
-
-
-def _share(amount: str, total: int) -> int:
-    """A count, or a percentage rounded up."""
-    return -(-int(amount[:-1]) * total // 100) if amount.endswith("%") else int(amount)

@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn, TypeVar, overload
 
 from dunnage.schema.errors import InputError
-from dunnage.schema.units import Resources, parse_duration, parse_quantity, parse_resource
+from dunnage.schema.units import Resources, parse_duration, parse_quantity, parse_resource, parse_timestamp
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -200,9 +200,9 @@ class Field:
             self.fail(f"must be at most {most:,}")
         return number
 
-    def flag(self, default: bool = False) -> bool:
+    def flag(self) -> bool:
         if self.value is None:
-            return default
+            return False
         if (truth := _FLAGS.get(self.text("").lower())) is None:
             self.fail("must be true or false")
         return truth
@@ -220,12 +220,8 @@ class Field:
             self.fail(f"must be one of {', '.join(map(str, options))}")
         return text
 
-    @overload
-    def quantity(self, *, scale: int = ...) -> int: ...
-    @overload
-    def quantity(self, default: D, *, scale: int = ...) -> int | D: ...
-    def quantity(self, default: Any = _REQUIRED, *, scale: int = 1) -> Any:
-        return self.parsed(lambda text: parse_quantity(text, scale), default)
+    def quantity(self, *, scale: int) -> int:
+        return self.parsed(lambda text: parse_quantity(text, scale))
 
     @overload
     def duration(self) -> timedelta: ...
@@ -279,10 +275,7 @@ class Field:
 
 
 def parse_time(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError("not a time; write it like 2026-01-05T09:30:00Z") from None
+    time = parse_timestamp(text)
     if not _EARLIEST.year <= time.year <= _LATEST.year:
         raise ValueError(f"must be between the years {_EARLIEST.year} and {_LATEST.year}")
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    return time.astimezone(UTC)

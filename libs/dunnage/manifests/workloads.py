@@ -38,8 +38,8 @@ _DAEMON_TOLERATIONS = (
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", None, "NoSchedule")
 
 
-def read_replicas(field: Field, default: int = 1) -> int:
-    return field.integer(default, least=0, most=INT32 if field.origin.live else MOST_REPLICAS)
+def read_replicas(field: Field) -> int:
+    return field.integer(1, least=0, most=INT32 if field.origin.live else MOST_REPLICAS)
 
 
 def count_or_percent(field: Field, most_percent: int = 100) -> str | None:

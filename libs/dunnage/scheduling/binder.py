@@ -10,13 +10,11 @@ from dunnage.scheduling.hosts import HostWatch, actual_seat
 from dunnage.scheduling.masks import Mask, first, mask_of, rows_of
 from dunnage.scheduling.rules import Gate, Rule, Tally
 from dunnage.scheduling.scoring import best_row
-from dunnage.scheduling.sites import Scope, runs_on
+from dunnage.scheduling.sites import Scope
 from dunnage.scheduling.topology import Ties, Topology
 from dunnage.scheduling.volumes import Storage, storage_of
 from dunnage.schema.pods import DEFAULT_SCHEDULER, Pod, Shape
 from dunnage.schema.selectors import Toleration
-
-__all__ = ["Binder", "runs_on", "steerable"]
 
 _STEERED = Toleration(STEERING.key)
 

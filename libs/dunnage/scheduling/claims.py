@@ -13,9 +13,9 @@ from dunnage.schema.units import Resources, add_resources
 
 
 def claims_for(
-    cluster: Cluster, service: str, now: datetime, nodes: Iterable[PlannedNode], cause: Cause, salt: str = ""
+    cluster: Cluster, service: str, now: datetime, nodes: Iterable[PlannedNode], cause: Cause
 ) -> list[ClaimCreated]:
-    """`salt` keeps names apart when one decision calls this more than once."""
+    """Names repeat within a decision, so call this once in each for a given pool and cause."""
     steers = cluster.settings("scheduler").steers
     claims = []
     for index, node in enumerate(nodes):
@@ -25,7 +25,7 @@ def claims_for(
             add_resources(requests, pod.shape.requests)
         steered = steers and cause in ("pending", "replacement") and bool(node.pods)
         claim = ClaimCreated(
-            _name(pool.name, f"{service}/{cluster.state.seq}/{now.timestamp()}/{cause}/{salt}/{index}"),
+            _name(pool.name, f"{service}/{cluster.state.seq}/{now.timestamp()}/{cause}//{index}"),
             pool.name,
             node.machine,
             node.choices(),

@@ -14,7 +14,6 @@ from dunnage.scheduling.listing import (
     Models,
     Template,
     label_values,
-    launched_machine,
     machine_of,
 )
 from dunnage.scheduling.masks import VAST, Column, Integers, Ladder, Mask, column_of, rows_of, to_flags, to_mask
@@ -27,8 +26,6 @@ from dunnage.schema.pods import HostPort
 from dunnage.schema.selectors import Taint
 from dunnage.schema.units import NODES, Resources, add_resources
 from dunnage.schema.workloads import DaemonSet
-
-__all__ = ["Offers", "charged_daemons", "launched_machine"]
 
 UNNAMED = "(new node)"  # its hostname: one that no selector can name
 

@@ -6,7 +6,7 @@ Parsers raise ValueError with the cause alone; the caller knows the field and th
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
@@ -17,6 +17,7 @@ CPU, MEMORY, PODS, STORAGE, NODES = "cpu", "memory", "pods", "ephemeral-storage"
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 MIB, GIB = 2**20, 2**30
 DOLLAR = 1_000_000
+HOURS_A_MONTH = 730
 
 _LARGEST_QUANTITY = 2**63 - 1
 _LONGEST_DURATION = timedelta(days=365 * 100)
@@ -68,6 +69,15 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(microseconds=microseconds)
 
 
+def parse_timestamp(text: str) -> datetime:
+    """ISO 8601, in UTC unless it says otherwise."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("not a time; write it like 2026-01-05T09:30:00Z") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
 def parse_percent(text: str) -> int:
     """`50` or `50%`, in hundredths of a percent."""
     number = text.strip().removesuffix("%")
@@ -81,6 +91,13 @@ def parse_dollars(text: str) -> int:
     if not re.fullmatch(rf"{_NUMBER}(?:[eE]-[0-9]{{1,2}})?", number) or Fraction(number) > 10**9:
         raise ValueError("not an amount of dollars; write it like 0.096")
     return round(Fraction(number) * DOLLAR)
+
+
+def share_of(count_or_percent: str, total: int, *, round_up: bool) -> int:
+    """Kubernetes' IntOrString, `2` or `25%`, as a count."""
+    if not count_or_percent.endswith("%"):
+        return int(count_or_percent)
+    return (int(count_or_percent[:-1]) * total + (99 if round_up else 0)) // 100
 
 
 def add_resources(total: Resources, more: Mapping[str, int], times: int = 1) -> None:
@@ -126,6 +143,11 @@ def format_time(time: datetime) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """`a, b, c and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _trimmed(number: float, places: int) -> str:

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from dunnage.actuator.notices import PostNotices, Queued
 from dunnage.kube import resources
 from dunnage.kube.client import ApiError, Document, Kube
+from dunnage.schema.chunks import chunks
 from dunnage.schema.kubernetes import NoticesPosted
 from dunnage.schema.units import format_time
 
@@ -25,8 +26,8 @@ _KINDS = {
 
 
 async def post_notices(kube: Kube, intent: PostNotices) -> NoticesPosted:
-    for start in range(0, len(intent.queued), _CALLS_IN_FLIGHT):
-        await asyncio.gather(*(_post(kube, each) for each in intent.queued[start : start + _CALLS_IN_FLIGHT]))
+    for chunk in chunks(intent.queued, _CALLS_IN_FLIGHT):
+        await asyncio.gather(*(_post(kube, each) for each in chunk))
     return NoticesPosted(intent.queued[-1].number)
 
 

@@ -22,7 +22,7 @@ from dunnage.eventlog.store import NoLogError
 from dunnage.runtime.history import History
 from dunnage.schema.codec import Envelope, decode_envelope, encode
 from dunnage.schema.errors import InputError
-from dunnage.schema.units import parse_duration
+from dunnage.schema.units import parse_duration, parse_timestamp
 
 
 def _globs(name: str, example: str) -> typer.models.OptionInfo:
@@ -104,10 +104,9 @@ def _moment(option: str, text: str | None) -> datetime | None:
     with contextlib.suppress(ValueError):
         return datetime.now(UTC) - parse_duration(text)
     try:
-        moment = datetime.fromisoformat(text)
+        return parse_timestamp(text)
     except ValueError:
         raise InputError(f"{option} {text!r}: not a time; write it like 2026-01-05T09:30:00Z or 15m") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _follow(given: Given, wanted: _Filter) -> None:

@@ -14,7 +14,7 @@ from dunnage.explain import hpa, node, nodepool, pod
 from dunnage.explain.story import Story
 from dunnage.runtime.history import History
 from dunnage.schema.errors import InputError
-from dunnage.schema.units import format_time, parse_duration
+from dunnage.schema.units import format_time, parse_duration, parse_timestamp
 
 _EXPLAINERS = {"pod": pod, "node": node, "nodepool": nodepool, "hpa": hpa}
 _NAMESPACED = ("pod", "hpa")
@@ -83,12 +83,9 @@ def _story(history: History, kind: str, key: str, at: str | None, *, live: bool)
 
 def _moment(text: str, start: datetime) -> datetime:
     try:
-        moment = (
-            datetime.fromisoformat(text) if ":" in text or "-" in text else start + parse_duration(text.lstrip("+"))
-        )
+        moment = parse_timestamp(text) if ":" in text or "-" in text else start + parse_duration(text.lstrip("+"))
     except ValueError:
         raise InputError(f"--at {text!r}: write a time like 2026-01-05T09:30:00Z, or a duration like 90s") from None
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     if moment < start.replace(microsecond=0):
         raise InputError(f"--at {text!r}: the log holds nothing before {format_time(start)}")
     return max(moment, start)

@@ -28,7 +28,7 @@ from dunnage.schema.errors import InputError
 from dunnage.schema.events import AnyEvent, ObjectDeleted, Payload
 from dunnage.schema.holds import Hold, UnknownPool
 from dunnage.schema.nodes import Node
-from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_time
+from dunnage.schema.units import DOLLAR, PODS, counted, format_amount, format_dollars, format_time, some_of
 
 _RECENT_EVENTS = 40
 _PODS_NAMED = 8
@@ -190,7 +190,8 @@ def _bought(record: _Record) -> Iterator[str]:
     }[origin.cause]
     if created and created.pods:
         needs = ", ".join(f"{format_amount(name, n)} {name}" for name, n in created.requests.items() if name != PODS)
-        yield f"{counted(len(created.pods), 'pod')} requesting {needs or 'nothing'}: {_some(created.pods)}"
+        named = some_of(created.pods, _PODS_NAMED)
+        yield f"{counted(len(created.pods), 'pod')} requesting {needs or 'nothing'}: {named}"
     if created:
         others = len({choice.instance_type for choice in created.choices}) - 1
         yield f"planned as {describe_offering(created.machine)}, with {counted(others, 'other type')} to fall back on"
@@ -208,7 +209,7 @@ def _going(decision: moves.DisruptionDecided | None, going_to: dict[str, Sequenc
     if decision is not None:
         yield describe_move(decision)
         yield f"cost: from {format_dollars(decision.price)}/h to {format_dollars(decision.replacement_price)}/h"
-        yield from (f"to {name}: {_some(pods)}" for name, pods in going_to.items() if pods)
+        yield from (f"to {name}: {some_of(pods, _PODS_NAMED)}" for name, pods in going_to.items() if pods)
 
 
 def _move_facts(decision: moves.DisruptionDecided, going_to: dict[str, Sequence[str]]) -> dict[str, object]:
@@ -216,13 +217,9 @@ def _move_facts(decision: moves.DisruptionDecided, going_to: dict[str, Sequence[
         "reason": decision.reason,
         "nodes": decision.nodes,
         "replacements": [each.claim for each in decision.replacements],
-        "savingPerHour": decision.saving / 1e6,
+        "savingPerHour": decision.saving / DOLLAR,
         "destinations": going_to,
     }
-
-
-def _some(pods: Sequence[str]) -> str:
-    return ", ".join(pods[:_PODS_NAMED]) + (f" and {len(pods) - _PODS_NAMED} more" if len(pods) > _PODS_NAMED else "")
 
 
 def _history(events: Sequence[AnyEvent]) -> Iterator[tuple[str, str]]:

@@ -19,10 +19,10 @@ from dunnage.schema.disruption import (
 from dunnage.schema.events import AnyEvent, ObjectDeleted, Payload
 from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pods import Pod, PodBound, PodChanged
-from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_duration, format_time
+from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_duration, format_time, some_of
 
 _RECENT_EVENTS = 40
-_TYPES_NAMED = 4
+TYPES_NAMED = 4
 _STARTING = {
     Phase.CREATED: "which is about to be launched",
     Phase.LAUNCHING: "which is being launched",
@@ -97,11 +97,6 @@ def waited(wait: Wait, now: datetime) -> str:
     return format_duration(timedelta(seconds=max(int((now - wait.since).total_seconds()), 0)))
 
 
-def some_of(types: list[str]) -> str:
-    more = len(types) - _TYPES_NAMED
-    return ", ".join(types[:_TYPES_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
 def awaiting(cluster: Cluster, key: str, wait: Wait) -> tuple[str, str]:
     """A pending pod's state, and the same as a predicate."""
     if promise := cluster.state.promises.get(key):
@@ -164,7 +159,7 @@ def _told(data: Payload) -> str:
             return f"{data.claim} launched: {_offering(data)}"
         case events.LaunchFailed():
             types = list(dict.fromkeys(name for refusal in data.refusals for name in refusal.instance_types))
-            return f"{data.claim} failed to launch: {data.code} ({some_of(types) or data.message})"
+            return f"{data.claim} failed to launch: {data.code} ({some_of(types, TYPES_NAMED) or data.message})"
         case events.ClaimWithdrawn(claim, reason) | events.ClaimRetired(claim, reason):
             return f"{claim} was given up: {reason}"
         case events.PodUnschedulable(reason=reason):

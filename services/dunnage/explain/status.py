@@ -7,13 +7,12 @@ from typing import Any
 
 from dunnage.cluster.view import Cluster
 from dunnage.eventlog.store import Holder
-from dunnage.explain.pod import awaiting, some_of, waited
+from dunnage.explain.pod import TYPES_NAMED, awaiting, waited
 from dunnage.explain.story import Explanation, Section
 from dunnage.schema.pools import NodePool
-from dunnage.schema.units import CPU, DOLLAR, MEMORY, counted, format_dollars, format_time
+from dunnage.schema.units import CPU, DOLLAR, HOURS_A_MONTH, MEMORY, counted, format_dollars, format_time, some_of
 
 _MOST_ROWS = 10
-_HOURS_A_MONTH = 730
 
 Entry = dict[str, Any]
 
@@ -32,7 +31,7 @@ def status_of(cluster: Cluster, now: datetime, leaders: Mapping[str, Holder] | N
         "nodes": list(_nodes(cluster)),
         "unavailable": list(_unavailable(cluster, now)),
     }
-    cost = f"{format_dollars(cluster.fleet.cost)}/h, or {format_dollars(_HOURS_A_MONTH * cluster.fleet.cost)} a month"
+    cost = f"{format_dollars(cluster.fleet.cost)}/h, or {format_dollars(HOURS_A_MONTH * cluster.fleet.cost)} a month"
     counts = f"{counted(len(facts['pending']), 'pending pod')}, {counted(len(facts['nodes']), 'node')}"
     sections = (
         Section("Attention", facts["warnings"]),
@@ -168,7 +167,7 @@ def _unavailable_section(offerings: list[Entry]) -> Section:
     for (name, *alike), where in sorted(zones.items()):
         types[*alike, ", ".join(sorted(where))].append(name)
     rows = [
-        (f"{kind}: {some_of(names)}; zones: {where}", f"{code} until {until}")
+        (f"{kind}: {some_of(names, TYPES_NAMED)}; zones: {where}", f"{code} until {until}")
         for (until, code, kind, where), names in sorted(types.items())
     ]
     return _cut(Section("Unavailable offerings", columns=("OFFERINGS", "WHY"), rows=rows))

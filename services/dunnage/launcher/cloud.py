@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dunnage.cluster.state import Claim
 from dunnage.runtime.effects import pauses
 from dunnage.runtime.service import Port
+from dunnage.schema.chunks import chunks
 from dunnage.schema.errors import UnreachableError
 from dunnage.schema.events import Record
 from dunnage.schema.machines import Catalog, CatalogUpdated
@@ -88,6 +89,5 @@ async def log_catalog(port: Port, catalog: Catalog) -> None:
     """Unless the log has it already."""
     if catalog == port.cluster.state.catalog:
         return
-    starts = range(0, max(len(catalog.types), 1), _TYPES_PER_EVENT)
-    slices = [replace(catalog, types=catalog.types[start : start + _TYPES_PER_EVENT]) for start in starts]
+    slices = [replace(catalog, types=types) for types in chunks(catalog.types, _TYPES_PER_EVENT)] or [catalog]
     await port.append([CatalogUpdated(part, part is slices[0], part is slices[-1]) for part in slices])

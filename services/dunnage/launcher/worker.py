@@ -12,7 +12,7 @@ from dunnage.launcher.simulated import SimulatedCloud
 from dunnage.launcher.sweep import sweep
 from dunnage.runtime.context import Context
 from dunnage.runtime.service import Port, Worker
-from dunnage.scheduling.offers import launched_machine
+from dunnage.scheduling.listing import launched_machine
 from dunnage.schema.events import Payload
 from dunnage.schema.provisioning import AboutClaim, InstanceTerminated, LaunchFailed, LaunchRequested, LaunchSucceeded
 

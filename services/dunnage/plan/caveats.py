@@ -12,7 +12,7 @@ from dunnage.schema.nodes import NodeClaim
 from dunnage.schema.pools import EC2NodeClass, NodeOverlay, NodePool
 from dunnage.schema.scenario import Scenario
 from dunnage.schema.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from dunnage.schema.units import counted
+from dunnage.schema.units import counted, some_of
 from dunnage.schema.workloads import CapacityBuffer, Workload
 
 _NAMED = 3
@@ -26,9 +26,7 @@ def caveats(answer: Answer) -> list[str]:
 
 
 def some(names: Iterable[str]) -> str:
-    """`a, b, c and 7 more`."""
-    listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:_NAMED]) + (f" and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else "")
+    return some_of(list(dict.fromkeys(names)), _NAMED)
 
 
 def _left_aside(cluster: Cluster) -> Iterator[str]:

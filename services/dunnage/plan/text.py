@@ -10,6 +10,7 @@ from dunnage.schema.units import (
     CPU,
     DOLLAR,
     GPUS,
+    HOURS_A_MONTH,
     MEMORY,
     PODS,
     Resources,
@@ -19,7 +20,6 @@ from dunnage.schema.units import (
     format_dollars,
 )
 
-_HOURS_A_MONTH = 730
 _HEADINGS = {CPU: "CPU", MEMORY: "MEMORY", PODS: "PODS"} | dict.fromkeys(GPUS, "GPU")
 
 
@@ -110,7 +110,7 @@ def _comparison(answer: Answer, replaced: Replaced) -> Iterator[str]:
 
 
 def _cost(price: int) -> str:
-    return f"{format_dollars(price)} an hour ({format_dollars(price * _HOURS_A_MONTH)} a month)"
+    return f"{format_dollars(price)} an hour ({format_dollars(price * HOURS_A_MONTH)} a month)"
 
 
 def _hourly(price: int) -> str:

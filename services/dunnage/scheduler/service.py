@@ -21,6 +21,7 @@ from dunnage.scheduler.steering import Steering
 from dunnage.scheduling.claims import claims_for
 from dunnage.scheduling.planner import Planner
 from dunnage.scheduling.request import Avoid, Plan, Request
+from dunnage.schema.chunks import chunks
 from dunnage.schema.events import AnyEvent, Payload
 from dunnage.schema.machines import Choice
 from dunnage.schema.pools import NodePool
@@ -86,9 +87,7 @@ class Scheduler(Service[SchedulerState]):
 
     def _lapsed(self, now: datetime) -> list[NominationsLapsed]:
         keys = sorted(key for due, key in lapses(self.cluster, self.settings) if due <= now)
-        return [
-            NominationsLapsed(tuple(keys[i : i + _LAPSES_PER_EVENT])) for i in range(0, len(keys), _LAPSES_PER_EVENT)
-        ]
+        return [NominationsLapsed(chunk) for chunk in chunks(keys, _LAPSES_PER_EVENT)]
 
     def _provision(self, now: datetime) -> list[Payload]:
         resting = self.state.resting_until is not None and now < self.state.resting_until

@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 from dunnage.cluster.host import STEERING, Host
 from dunnage.cluster.state import Claim, Phase
 from dunnage.cluster.view import Cluster
-from dunnage.scheduling.binder import Binder, runs_on, steerable
+from dunnage.scheduling.binder import Binder, steerable
+from dunnage.scheduling.sites import runs_on
+from dunnage.schema.chunks import chunks
 from dunnage.schema.pods import Pod
 from dunnage.schema.provisioning import ClaimReleased, PodsSteered
 from dunnage.schema.settings import Settings
@@ -51,7 +53,7 @@ class Steering:
             if not promises[pod.key].steered and steerable(self._cluster, pod)
         ]
         binds = self._binder.steer(wanted) if wanted else []
-        return [PodsSteered(tuple(binds[i : i + _BINDS_PER_EVENT])) for i in range(0, len(binds), _BINDS_PER_EVENT)]
+        return [PodsSteered(chunk) for chunk in chunks(binds, _BINDS_PER_EVENT)]
 
     def _releases(self, now: datetime, settings: Settings) -> dict[str, _Release]:
         releases = {host.name: self._release(host, claim, now, settings) for host, claim in self._tainted()}

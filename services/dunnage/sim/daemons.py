@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dunnage.scheduling.binder import runs_on
+from dunnage.scheduling.sites import runs_on
 from dunnage.schema.events import Output, Payload
 from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Pod

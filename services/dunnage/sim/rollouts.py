@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dunnage.schema.pods import Pod
+from dunnage.schema.units import share_of
 from dunnage.schema.workloads import Deployment, Job, StatefulSet
 
 
@@ -36,8 +37,8 @@ def of_deployment(deployment: Deployment, pods: Sequence[Pod]) -> Change:
         return Change(remove=old)
     if not old or len(new) > wanted:
         return resize(wanted, new)
-    surge = _share(deployment.max_surge, wanted, round_up=True)
-    unavailable = min(_share(deployment.max_unavailable, wanted, round_up=False), wanted) or int(not surge)
+    surge = share_of(deployment.max_surge, wanted, round_up=True)
+    unavailable = min(share_of(deployment.max_unavailable, wanted, round_up=False), wanted) or int(not surge)
     add = max(0, min(wanted - len(new), wanted + surge - len(new) - len(old)))
     # Unready pods go first and cost nothing, so this many may go before too few are ready.
     spare = len(old) + sum(pod.is_ready for pod in new) - (wanted - unavailable)
@@ -70,9 +71,3 @@ def _least_missed_first(pods: Sequence[Pod]) -> list[Pod]:
         return *state, pod.shape.deletion_cost, -crowd[pod.node], -born, -ordinal(pod), pod.name
 
     return sorted(pods, key=rank)
-
-
-def _share(count_or_percent: str, total: int, *, round_up: bool) -> int:
-    if not count_or_percent.endswith("%"):
-        return int(count_or_percent)
-    return (int(count_or_percent[:-1]) * total + (99 if round_up else 0)) // 100

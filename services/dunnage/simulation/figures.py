@@ -47,7 +47,7 @@ def evictions(runs: Runs, title: str = "Evictions by workload") -> Sheet:
     return Sheet(title, ["workload", *(f">{name}" for name, _ in runs)], rows)
 
 
-def fleet(tally: Tally, title: str = "Fleet at the end") -> Sheet:
+def fleet(tally: Tally) -> Sheet:
     """Like nodes share a row."""
     nodes: Counter[tuple[str, str, str]] = Counter()
     pods: Counter[tuple[str, str, str]] = Counter()
@@ -58,7 +58,7 @@ def fleet(tally: Tally, title: str = "Fleet at the end") -> Sheet:
         pods[kind] += len(node.pods)
         prices[kind] += node.claim.machine.price
     rows = [[*kind, f"{nodes[kind]:,}", f"{pods[kind]:,}", format_dollars(prices[kind])] for kind in sorted(nodes)]
-    return Sheet(title, ["pool", "type", "capacity", ">nodes", ">pods", ">per hour"], rows)
+    return Sheet("Fleet at the end", ["pool", "type", "capacity", ">nodes", ">pods", ">per hour"], rows)
 
 
 def unschedulable(tally: Tally, title: str = "Unschedulable at the end") -> Sheet:

@@ -1,7 +1,6 @@
 """A run told in a few lines: what was asked of the cluster, what went wrong, and what was done about it."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
@@ -14,7 +13,7 @@ from dunnage.schema.hpa import HpaScaled
 from dunnage.schema.pods import PodBound
 from dunnage.schema.samples import LoadSet
 from dunnage.schema.scenario import JoinsBlocked, NodeFailed, OutageStarted, Scenario
-from dunnage.schema.units import CPU, MEMORY, counted, format_amount, format_dollars, format_duration
+from dunnage.schema.units import CPU, MEMORY, counted, format_amount, format_dollars, format_duration, some_of
 from dunnage.schema.workloads import WorkloadScaled
 
 Tone = Literal["asked", "trouble", "action", "good"]
@@ -41,7 +40,8 @@ class Line:
         if not any(self.details):
             return heading
         several = len(self.details) > 1 or not self.noun
-        return f"{heading}: {_some(f'{n} x {d}' if n > 1 and several else d for d, n in self.details.most_common())}"
+        details = [f"{n} x {d}" if n > 1 and several else d for d, n in self.details.most_common()]
+        return f"{heading}: {some_of(details, _NAMED)}"
 
 
 class Story:
@@ -115,12 +115,6 @@ def _happened(data: Payload, cluster: Cluster) -> Told | None:
         case provisioning.InstanceTerminated() if claim := cluster.last.claim:
             return "action", "terminated {}", "node", f"{claim.machine.instance_type} ({claim.retired_for or 'lost'})"
     return None
-
-
-def _some(details: Iterable[str]) -> str:
-    every = list(details)
-    more = f" and {len(every) - _NAMED:,} more" if len(every) > _NAMED else ""
-    return ", ".join(every[:_NAMED]) + more
 
 
 def _whole(duration: timedelta) -> timedelta:

@@ -8,6 +8,7 @@ from dunnage.launcher.cloud import Instance
 from dunnage.launcher.ec2.api import Aws, Reply, filters, tag_filters, tolerating
 from dunnage.launcher.ec2.tags import cluster_tag, ownership, tags_of
 from dunnage.schema import labels
+from dunnage.schema.chunks import chunks
 
 _NOT_ENDED = filters({"instance-state-name": ["pending", "running", "stopping", "stopped"]})
 _PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]+)")
@@ -47,8 +48,8 @@ class Instances:
         ids = [key for key in map(instance_id, provider_ids) if key]
         return {
             described["InstanceId"]: described
-            for start in range(0, len(ids), _VALUES_PER_FILTER)
-            for described in await self._describe(filters({"instance-id": ids[start : start + _VALUES_PER_FILTER]}))
+            for chunk in chunks(ids, _VALUES_PER_FILTER)
+            for described in await self._describe(filters({"instance-id": list(chunk)}))
         }
 
     async def _describe(self, wanted: list[Reply]) -> list[Reply]:

@@ -31,8 +31,9 @@ from dunnage.schema.scenario import CloudConfigured, OutageStarted
 from support.buses import open_bus, until
 from support.cli import dunnage_process
 from support.manifests import ON_DEMAND, deployment, node_pool, require, types
-from support.nats import NatsServer, wait_for
+from support.nats import NatsServer
 from support.processes import Fleet
+from support.servers import wait_for
 
 PODS_A_NODE, REPLICAS, BURST = 30, 50, 10_000
 DEAD_TYPES = ("c7i.8xlarge", "c7i.12xlarge", "c6i.8xlarge", "c6i.12xlarge")

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 
 from dunnage.assembly.settings import GROUPS
 
-pytest_plugins = ["support.nats"]
+pytest_plugins = ["support.buses", "support.ec2", "support.nats", "support.site", "support.toys"]
 
 # Nothing may reach a real account or cluster, nor depend on the settings of whoever runs the tests.
 for name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_"))]:

@@ -1,7 +1,6 @@
 import pytest
 
-from support.ec2 import account, aws  # noqa: F401
-from support.site import prepared_plane, site  # noqa: F401
+from support.site import prepared_plane
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,7 @@ import pytest
 
 from cluster.test_acting import *  # noqa: F403
 from cluster.test_beside_karpenter import *  # noqa: F403
-from support.ec2 import account, aws  # noqa: F401
-from support.site import prepared_plane, site  # noqa: F401
+from support.site import prepared_plane
 
 
 @pytest.fixture(scope="module")

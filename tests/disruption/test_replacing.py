@@ -11,16 +11,12 @@ from dunnage.schema.provisioning import InstanceNotice
 from support.clusters import cluster_of, fold
 from support.disruption import PROTECTED, catalog, moment, node, pdb, play, pool, running
 from support.manifests import deployment, manifest, node_pool, require, scenario
-from support.sim import scale
+from support.sim import applied, scale
 
 FULL = [node("a", "m5.large"), *running("web", {"a": 1})]
 EITHER = require("karpenter.sh/capacity-type", "In", "spot", "on-demand")
 SPOT_MARKET = {"spotDiscount": "60%"}
 FORBIDDING = {"budgets": [{"nodes": "0"}], "after": "Never"}
-
-
-def applied(at, *manifests):
-    return {"at": at, "apply": list(manifests)}
 
 
 def node_class(**spec):

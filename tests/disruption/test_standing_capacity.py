@@ -5,13 +5,9 @@ import pytest
 from dunnage.schema import holds
 from support.disruption import PROTECTED, node, play, pool, running
 from support.manifests import deployment, manifest, scenario
-from support.sim import scale
+from support.sim import applied, scale
 
 GATES = {"FEATURE_GATES": "StaticCapacity=true,CapacityBuffer=true"}
-
-
-def applied(at, *manifests):
-    return {"at": at, "apply": list(manifests)}
 
 
 def buffer(**spec):

@@ -14,7 +14,6 @@ from dunnage.schema.machines import Catalog, Choice, Machine
 from dunnage.schema.provisioning import ClaimCreated
 from dunnage.schema.settings import Settings
 from support.clusters import cluster_of
-from support.ec2 import account, aws  # noqa: F401
 from support.ec2_front import ZONES
 from support.manifests import node_pool
 
@@ -65,7 +64,7 @@ class Leader:
 
 
 @pytest.fixture
-async def lead(account, monkeypatch):  # noqa: F811
+async def lead(account, monkeypatch):
     """Starts a launcher over a pool and these manifests, or over the cluster of an earlier one."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", account.env["AWS_ENDPOINT_URL"])
     leaders = []

@@ -9,7 +9,8 @@ import pytest
 import trustme
 
 from support.cli import dunnage
-from support.nats import NatsServer, free_port
+from support.nats import NatsServer
+from support.servers import free_port
 
 SECRET = "s3cr3t-word"
 NO_LOG_YET = "has no log for cluster"  # what `events` says once it is in

@@ -14,12 +14,6 @@ from support.buses import open_bus
 from support.nats import NatsServer
 
 
-@pytest.fixture
-async def bus(bus_env):
-    async with open_bus(bus_env) as opened:
-        yield opened
-
-
 async def fill(bus, count):
     return [Message(await bus.log.append("a", b"%d" % n, None), "a", b"%d" % n) for n in range(count)]
 

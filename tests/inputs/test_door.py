@@ -15,8 +15,8 @@ from dunnage.schema.settings import Settings
 from dunnage.watcher.worker import WatcherWorker
 from support.cli import dunnage
 from support.manifests import as_list, deployment, manifest, node_pool, pod, scenario
-from support.nats import free_port
 from support.processes import Fleet
+from support.servers import free_port
 
 SECRET = manifest("v1", "Secret", "s") | {"stringData": {"password": "hunter2"}}
 

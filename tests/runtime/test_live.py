@@ -14,19 +14,13 @@ from dunnage.schema.codec import envelop
 from dunnage.schema.errors import UnreachableError
 from support.buses import logged, open_bus, running, until
 from support.nats import NatsServer
-from support.toys import Ask, Clerk, Courier, Done, Order, toy_events  # noqa: F401
+from support.toys import Ask, Clerk, Courier, Done, Order
 
 pytestmark = pytest.mark.usefixtures("toy_events")
 
 
 class Quick(Clerk):
     delay = timedelta(milliseconds=20)
-
-
-@pytest.fixture
-async def bus(bus_env):
-    async with open_bus(bus_env) as opened:
-        yield opened
 
 
 async def ask(bus, *names, source="watcher"):

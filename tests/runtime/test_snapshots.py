@@ -15,8 +15,8 @@ from dunnage.runtime.restore import restore
 from dunnage.schema.codec import envelop
 from dunnage.schema.errors import UnreachableError
 from dunnage.schema.workloads import Namespace
-from support.buses import logged, open_bus, running, until
-from support.toys import START, Ask, Clerk, toy_events  # noqa: F401
+from support.buses import logged, running, until
+from support.toys import START, Ask, Clerk
 
 pytestmark = pytest.mark.usefixtures("toy_events")
 
@@ -90,12 +90,6 @@ def test_a_week_of_hourly_snapshots_is_thinned_to_one_in_six_hours():
     shelf = [Shelved(Mark(hour), START + timedelta(hours=hour)) for hour in range(168)]
     kept = sorted(shelved.mark.seq for shelved in thinned(shelf, timedelta(days=7)))
     assert kept == [0, 1, *range(6, 168, 6), 165, 166, 167]
-
-
-@pytest.fixture
-async def bus(bus_env):
-    async with open_bus(bus_env) as opened:
-        yield opened
 
 
 async def shelve(bus, ages_in_days, damaged=(), source="watcher"):

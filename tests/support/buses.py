@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import pytest
 from prometheus_client import CollectorRegistry
 
 from dunnage.eventlog.bus import Bus
@@ -29,6 +30,12 @@ async def open_bus(env, prepare=True):
         yield bus
     finally:
         await bus.connection.close()
+
+
+@pytest.fixture
+async def bus(bus_env):
+    async with open_bus(bus_env) as opened:
+        yield opened
 
 
 @contextlib.asynccontextmanager

@@ -3,15 +3,14 @@
 import contextlib
 import json
 import secrets
-import socket
 import ssl
 import subprocess
-import time
 import urllib.request
 
 import trustme
 
 from support.cli import ROOT
+from support.servers import free_ports, wait_for
 
 BIN = ROOT / ".tools/control-plane/bin"
 CONTROLLERS = """
@@ -28,17 +27,8 @@ AUDIT_POLICY = {
 
 
 def until(condition, what, seconds=120, every=0.25):
-    """The first true value of `condition()`. The limit is generous: it is there to end a failure, not to time."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(every)
-    return value
-
-
-def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """`wait_for`, at the pace of a control plane."""
+    return wait_for(condition, seconds, what, every)
 
 
 class ControlPlane:
@@ -47,7 +37,7 @@ class ControlPlane:
     def __init__(self, folder, *, controllers=True):
         self.folder = folder
         self._controllers = controllers
-        self._etcd, self._peer, self.server = map("{}://127.0.0.1:{}".format, ("http", "http", "https"), _free_ports(3))
+        self._etcd, self._peer, self.server = map("{}://127.0.0.1:{}".format, ("http", "http", "https"), free_ports(3))
         self._processes = {}
         self.token = secrets.token_hex(16)
         self.authority = trustme.CA()

@@ -6,13 +6,14 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 import uuid
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from support.cli import ROOT
+from support.servers import free_port, free_ports, wait_for
+
 IMAGE = "nats:2.12"
 
 
@@ -20,21 +21,6 @@ def binary():
     found = shutil.which("nats-server", path=ROOT / ".tools" / "bin") or shutil.which("nats-server")
     assert found, "no nats-server in .tools/bin or on PATH: run `make test`, which fetches one"
     return found
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for(condition, seconds=30, what=""):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds}s for {what or condition}"
-        time.sleep(0.05)
-    return value
 
 
 class NatsServer:
@@ -82,7 +68,7 @@ class NatsServer:
 @contextlib.contextmanager
 def nats_cluster(folder, executable=None):
     """Three servers, started."""
-    routes = [free_port() for _ in range(3)]
+    routes = free_ports(3)
     urls = ", ".join(f'"nats://127.0.0.1:{port}"' for port in routes)
     with contextlib.ExitStack() as stack:
         config = "cluster {{\nname: test\nlisten: 127.0.0.1:{}\nroutes: [{}]\n}}"

@@ -43,6 +43,10 @@ def database(mode, **storage_class):
     return db, gp3 | {"provisioner": "ebs.csi.aws.com", "volumeBindingMode": mode, **storage_class}
 
 
+def applied(at, *manifests):
+    return {"at": at, "apply": list(manifests)}
+
+
 def scale(at, replicas, workload="deployment/web"):
     return {"at": at, "scale": {"workload": workload, "replicas": replicas}}
 

@@ -16,8 +16,9 @@ from support.buses import open_bus
 from support.cli import dunnage
 from support.harness import CORE, POOL, QUICK_CLOUD, apply, bound, events, send
 from support.manifests import deployment, pod, scenario
-from support.nats import NatsServer, nats_cluster, wait_for
+from support.nats import NatsServer, nats_cluster
 from support.processes import Fleet
+from support.servers import wait_for
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(600)]
 

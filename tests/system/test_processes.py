@@ -6,8 +6,9 @@ import subprocess
 from support.cli import DUNNAGE, dunnage, dunnage_process
 from support.harness import CORE, POOL, QUICK_CLOUD, apply, bound, events
 from support.manifests import deployment, pod
-from support.nats import NatsServer, wait_for
+from support.nats import NatsServer
 from support.processes import Fleet
+from support.servers import wait_for
 
 
 def test_five_processes_turn_a_deployment_into_bound_pods(tmp_path, bus_env):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from _common import catalog_file, manifest, scenario, workload
 from dunnage.assembly.settings import Given
 from dunnage.catalog.load import load_catalog
 from dunnage.catalog.sizes import allocatable, capacity
@@ -55,18 +56,9 @@ class Day(NamedTuple):
 DAYS = Day(1), Day(2), Day(1, spreads=False), Day(1, replicas=25, step_minutes=15)
 
 
-def manifest(api_version, kind, name, spec):
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-
 def pod_spec(millicores, mebibytes, gpus=0):
     requests = {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"} | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
     return {"containers": [{"name": "app", "resources": {"requests": requests, "limits": requests}}]}
-
-
-def workload(kind, name, pod, **spec):
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod}
-    return manifest("apps/v1", kind, name, {"selector": {"matchLabels": {"app": name}}, "template": template, **spec})
 
 
 def pool_and_daemons(*categories):
@@ -96,10 +88,6 @@ def service(chance, name, replicas, spread):
         pod["topologySpreadConstraints"] = [zonal | {"labelSelector": selector}]
     budget = manifest("policy/v1", "PodDisruptionBudget", name, {"selector": selector, "maxUnavailable": "25%"})
     return [workload("Deployment", name, pod, replicas=replicas), budget]
-
-
-def scenario(duration, steps):
-    return manifest("dunnage.dev/v1", "Scenario", "bench", {"duration": duration, "steps": steps})
 
 
 def diurnal(day):
@@ -139,7 +127,7 @@ def alibaba(shared):
 
 @cache
 def catalog_of(shared):
-    return load_catalog(shared / "data" / "ec2-us-east-1.csv")
+    return load_catalog(catalog_file(shared))
 
 
 def payloads_of(documents):

@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-DUNNAGE = Path(sys.executable).with_name("dunnage")
+from _common import DUNNAGE, catalog_file, referee
+
 SEEDS = (101, 102, 103)  # the packer was tuned on 1 to 10
 MOST_OVER_BOUND = {"services": 1.02, "constrained": 1.07, "diverse": 1.07, "alibaba": 1.04, "unique": 1.02}
 MOST_OF_CONSOLIDATED = 0.80
@@ -40,21 +41,14 @@ class Bench:
     def file(self, case, suffix):
         return self.folder / f"{case.family}-{case.pods}-{case.seed}.{suffix}.json"
 
-    def referee(self, *arguments):
-        command = [sys.executable, "-B", "-m", "referee", *map(str, arguments)]
-        done = subprocess.run(command, cwd=self.shared, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"referee {' '.join(command[4:])}:\n{done.stdout}{done.stderr}")
-        return done.stdout
-
     def generate(self, case):
-        manifests = self.referee("workload", case.family, "--pods", case.pods, "--seed", case.seed)
+        manifests = referee(self.shared, "workload", case.family, "--pods", case.pods, "--seed", case.seed)
         self.file(case, "input").write_text(manifests)
 
     def plan(self, case):
         """In a process of its own, so that the time is that of a first call and the memory is its own."""
         command = [DUNNAGE, "plan", "-f", self.file(case, "input"), "-o", "json"]
-        command += ["--catalog", self.shared / "data/ec2-us-east-1.csv"]
+        command += ["--catalog", catalog_file(self.shared)]
         with self.file(case, "plan").open("w") as output, subprocess.Popen(command, stdout=output) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status:
@@ -63,13 +57,15 @@ class Bench:
         return Run(plan["costPerHour"], len(plan["nodes"]), plan["solveSeconds"] * 1000, usage.ru_maxrss / 1024)
 
     def check(self, case):
-        self.referee("check", "-f", self.file(case, "input"), self.file(case, "plan"), "--all-placed")
+        referee(self.shared, "check", "-f", self.file(case, "input"), self.file(case, "plan"), "--all-placed")
 
     def bound(self, case):
-        return json.loads(self.referee("bound", "-f", self.file(case, "input")))["lowerBound"]
+        return json.loads(referee(self.shared, "bound", "-f", self.file(case, "input")))["lowerBound"]
 
     def consolidated(self, case):
-        return json.loads(self.referee("baseline", "-f", self.file(case, "input"), "--consolidated"))["costPerHour"]
+        return json.loads(referee(self.shared, "baseline", "-f", self.file(case, "input"), "--consolidated"))[
+            "costPerHour"
+        ]
 
 
 def against(figure, most, form):

@@ -3,10 +3,7 @@
 import argparse
 import gc
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from datetime import UTC, datetime
@@ -15,6 +12,7 @@ from random import Random
 
 from msgspec.structs import replace
 
+from _common import catalog_file, generated, referee
 from dunnage.assembly.settings import Given
 from dunnage.catalog.load import load_catalog
 from dunnage.cluster.offline import build, fold_all
@@ -27,6 +25,7 @@ from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.labels import HOSTNAME, ZONE
 from dunnage.schema.nodes import Node
 from dunnage.schema.pods import Pod, PodBound
+from dunnage.schema.units import DOLLAR
 from dunnage.schema.workloads import DaemonSet, Deployment
 
 NOW = datetime(2026, 1, 5, tzinfo=UTC)
@@ -36,16 +35,6 @@ TOO_LARGE = {"ephemeral-storage": 2**30}  # for the running nodes, which are giv
 SEEDS = (21, 22, 23)
 
 
-def referee(shared, *arguments):
-    env = os.environ | {"PYTHONPATH": str(shared), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "referee", *map(str, arguments)]
-    return json.loads(subprocess.run(command, env=env, capture_output=True, check=True).stdout)
-
-
-def workload(shared, family, pods, seed):
-    return referee(shared, "workload", family, "--pods", pods, "--seed", seed)
-
-
 def cluster_of(manifests, catalog, *, expand, **settings):
     started = Given(settings, tuple(settings)).started("scheduler")
     return build(compact(manifests).payloads, catalog, [started], NOW, expand=expand)
@@ -53,7 +42,7 @@ def cluster_of(manifests, catalog, *, expand, **settings):
 
 def large_cluster(shared, catalog):
     """Each node is the cheapest that holds its pods, which are drawn from the `constrained` family."""
-    cluster, rng = cluster_of(workload(shared, "constrained", 20_000, SEEDS[0]), catalog, expand=False), Random(1)
+    cluster, rng = cluster_of(generated(shared, "constrained", 20_000, SEEDS[0]), catalog, expand=False), Random(1)
     services = list(cluster.all(Deployment).values())
     daemons = list(cluster.all(DaemonSet).values())
     offers = Planner(cluster).offers()
@@ -123,7 +112,7 @@ def fairness(shared, catalog):
     for pods in (200, 1000, 5000):
         ratios = []
         for seed in SEEDS:
-            manifests = workload(shared, "services", pods, seed)
+            manifests = generated(shared, "services", pods, seed)
             cluster = cluster_of(manifests, catalog, expand=True, PACKER="first-fit")
             plan = Planner(cluster).plan(
                 Request(list(cluster.pods.by_key.values()), NOW, cluster.settings("scheduler"))
@@ -131,7 +120,8 @@ def fairness(shared, catalog):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "workload.json")
                 path.write_text(json.dumps(manifests))
-                ratios.append(plan.cost / 1e6 / referee(shared, "baseline", "-f", path)["costPerHour"])
+                baseline = json.loads(referee(shared, "baseline", "-f", path))
+                ratios.append(plan.cost / DOLLAR / baseline["costPerHour"])
         yield (
             f"first-fit ÷ baseline, services, {pods:,} pods",
             f"{min(ratios):.3f} to {max(ratios):.3f}",
@@ -143,7 +133,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, required=True, help="the folder with the referee and its data")
     shared = parser.parse_args().shared.resolve()
-    catalog = load_catalog(shared / "data" / "ec2-us-east-1.csv")
+    catalog = load_catalog(catalog_file(shared))
     print(f"| CPU time, median of {PASSES} | measured | target |\n| --- | --- | --- |")
     for measure in (passes, fairness):
         for row in measure(shared, catalog):

@@ -6,20 +6,20 @@ import math
 import os
 import random
 import subprocess
-import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
 
+from _common import DUNNAGE, catalog_file, generated, manifest, scenario, workload
+
 FAMILIES = ("services", "constrained", "diverse", "alibaba", "unique")
-DUNNAGE = str(Path(sys.executable).with_name("dunnage"))
 SERVICES, STEP_MINUTES = 90, 15
 
 
-def run(*command, env=None):
+def run(*command):
     """Its JSON, and the CPU seconds that it took."""
     before = os.times()
-    done = subprocess.run([*map(str, command)], env=env, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, check=True)
     after = os.times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return json.loads(done.stdout), seconds
@@ -30,24 +30,15 @@ def write(path, *documents):
     return path
 
 
-def manifest(api_version, kind, name, spec):
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-
-def scenario(duration, steps=()):
-    return manifest("dunnage.dev/v1", "Scenario", "bench", {"duration": duration, "steps": list(steps)})
-
-
 def families(shared, folder, pods, seed):
     print(f"| {pods:,} pods, seed {seed} | plan $/h | simulated $/h | change (target: within 3%) |", end=" ")
     print("pending (target: 0) | evictions | change with STEERING=false |\n| --- |" + " ---: |" * 6)
-    catalog, referee = shared / "data" / "ec2-us-east-1.csv", os.environ | {"PYTHONPATH": str(shared)}
+    catalog = catalog_file(shared)
     # Long enough for stranded pods to get nodes, and for the first consolidations.
     ten_minutes = write(folder / "scenario.json", scenario("10m"))
     for family in FAMILIES:
-        generate = sys.executable, "-m", "referee", "workload", family, "--pods", pods, "--seed", seed
-        workload = write(folder / "workload.json", run(*generate, env=referee)[0])
-        inputs = "-f", workload, "--catalog", catalog, "-o", "json"
+        path = write(folder / "workload.json", generated(shared, family, pods, seed))
+        inputs = "-f", path, "--catalog", catalog, "-o", "json"
         planned = run(DUNNAGE, "plan", *inputs)[0]["costPerHour"]
         steered, _ = run(DUNNAGE, "simulate", *inputs, "-f", ten_minutes)
         unsteered, _ = run(DUNNAGE, "simulate", *inputs, "-f", ten_minutes, "--set", "STEERING=false")
@@ -95,8 +86,7 @@ def diurnal(seed):
 
 def workload_of(kind, name, millicores, mebibytes, rules, **spec):
     container = {"name": "app", "resources": {"requests": {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"}}}
-    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], **rules}}
-    return manifest("apps/v1", kind, name, {"selector": {"matchLabels": {"app": name}}, "template": template, **spec})
+    return workload(kind, name, {"containers": [container], **rules}, **spec)
 
 
 def day(folder, seed):

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from dunnage.schema import holds, labels
 from dunnage.schema.disruption import DisruptionCancelled, DisruptionDecided
-from dunnage.schema.machines import Machine
+from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pools import Budget
 from dunnage.schema.units import counted, format_dollars, format_duration, format_percent, format_time
 
@@ -47,7 +47,9 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
         case holds.PolicyForbids(policy):
             return _POLICIES[policy]
         case holds.NotQuiet(after, until):
-            return f"a pod came or went lately, so it waits out consolidateAfter ({format_duration(after)})" + _until(until)
+            return f"a pod came or went lately, so it waits out consolidateAfter ({format_duration(after)})" + _until(
+                until
+            )
         case holds.AboveThreshold(threshold, utilization):
             shares = describe_utilization(utilization)
             return f"its requests ({shares}) are not all below the utilization threshold of {format_percent(threshold)}"
@@ -123,9 +125,10 @@ def describe_cancellation(cancelled: DisruptionCancelled) -> str:
     return _CANCEL_CAUSES[cancelled.cause] + (f" ({cancelled.detail})" if cancelled.detail else "")
 
 
-def describe_offering(machine: Machine) -> str:
-    where = f" in {machine.zone}" if machine.zone else ""
-    return f"{machine.capacity_type} {machine.instance_type}{where} at {_hourly(machine.price)}"
+def describe_offering(one: Machine | Choice) -> str:
+    zone = one.zones[0] if isinstance(one, Choice) else one.zone
+    where = f" in {zone}" if zone else ""
+    return f"{one.capacity_type} {one.instance_type}{where} at {_hourly(one.price)}"
 
 
 def describe_utilization(shares: Mapping[str, int]) -> str:

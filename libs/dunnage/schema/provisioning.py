@@ -192,7 +192,7 @@ class ClaimRetired(AboutClaim, frozen=True):
 
     TYPE = "claim.retired"
 
-    reason: str  # a disruption's reason, or one of JOIN_FAILURES
+    reason: str  # a disruption's reason, `disruption.UNNEEDED`, or one of JOIN_FAILURES
 
 
 JOIN_FAILURES = ("LaunchTimeout", "RegistrationTimeout", "InitializationTimeout")

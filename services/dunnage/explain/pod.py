@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from dunnage.cluster.hold_wording import describe_offering
 from dunnage.cluster.host import Host
 from dunnage.cluster.state import Phase, Wait
 from dunnage.cluster.view import Cluster
@@ -17,9 +18,8 @@ from dunnage.schema.disruption import (
     PodEvicted,
 )
 from dunnage.schema.events import AnyEvent, ObjectDeleted, Payload
-from dunnage.schema.machines import Choice, Machine
 from dunnage.schema.pods import Pod, PodBound, PodChanged
-from dunnage.schema.units import PODS, counted, format_amount, format_dollars, format_duration, format_time, some_of
+from dunnage.schema.units import PODS, counted, format_amount, format_duration, format_time, some_of
 
 _RECENT_EVENTS = 40
 TYPES_NAMED = 4
@@ -83,7 +83,7 @@ def _present(story: Story, pod: Pod | None, wait: Wait | None) -> tuple[str, str
         return "finished", f"has {pod.phase.lower()}, and takes up no room"
     if pod.node:
         host = story.cluster.fleet.by_node.get(pod.node)
-        bought = f", {_offering(host.claim.machine)} of pool {host.pool}" if host and host.claim else ""
+        bought = f", {describe_offering(host.claim.machine)} of pool {host.pool}" if host and host.claim else ""
         verb = "is terminating on" if pod.deleting else "is bound to"
         return "terminating" if pod.deleting else "bound", f"{verb} {pod.node}{bought}"
     if pod.shape.gated:
@@ -123,12 +123,6 @@ def _requests(pod: Pod) -> str:
     return ", ".join(requests) or "nothing"
 
 
-def _offering(one: Machine | Choice | events.LaunchSucceeded) -> str:
-    zone = one.zones[0] if isinstance(one, Choice) else one.zone
-    where = f" in {zone}" if zone else ""
-    return f"{one.capacity_type} {one.instance_type}{where} at {format_dollars(one.price)}/h"
-
-
 def _history(story: Story) -> Iterator[tuple[datetime, str]]:
     hosts, exists = set(), False
     for event in story.events:
@@ -148,15 +142,15 @@ def _told(data: Payload) -> str:
         case events.ClaimCreated():
             company = f" with {counted(len(data.pods) - 1, 'other pod')}" if len(data.pods) > 1 else ""
             stand_in = "; a stand-in, because of a shortage" if data.stand_in else ""
-            node = f"{data.claim} of pool {data.node_pool}: {_offering(data.machine)}"
+            node = f"{data.claim} of pool {data.node_pool}: {describe_offering(data.machine)}"
             return f"planned{company} on a new node, {node}{stand_in}"
         case events.PodsNominated(host):
             return f"room kept for it on {host}"
         case events.PodsAdvised(choice=choice):
-            where = f"a new node of pool {data.node_pool}: {_offering(choice)}" if choice else data.host
+            where = f"a new node of pool {data.node_pool}: {describe_offering(choice)}" if choice else data.host
             return f"in shadow: it would go to {where}"
         case events.LaunchSucceeded():
-            return f"{data.claim} launched: {_offering(data)}"
+            return f"{data.claim} launched: {describe_offering(data.machine)}"
         case events.LaunchFailed():
             types = list(dict.fromkeys(name for refusal in data.refusals for name in refusal.instance_types))
             return f"{data.claim} failed to launch: {data.code} ({some_of(types, TYPES_NAMED) or data.message})"

@@ -101,7 +101,7 @@ def day(folder, seed):
             node_seconds += nodes * (time - (last or time)).total_seconds()
             nodes += {"launch.succeeded": 1, "instance.terminated": -1}.get(event["type"], 0)
             peak, events, last = max(peak, nodes), events + 1, time
-    answer, _ = run(DUNNAGE, "whatif", "--log", log, "--since", "16h", "--until", "18h", "-o", "json")
+    answer, _ = run(DUNNAGE, "whatif", "--log", log, "--from", "16h", "--to", "18h", "-o", "json")
     print("\n| a simulated day | measured | target |\n| --- | ---: | ---: |")
     print(f"| nodes, mean and peak | {node_seconds / 86400:.0f} and {peak} | 200 |")
     print(f"| events; launches; evictions | {events:,}; {summary['nodesLaunched']:,}; {summary['evictions']:,} | |")

@@ -11,8 +11,9 @@ import yaml
 from dunnage.assembly.settings import GROUPS
 from support.cli import dunnage
 from support.control_plane import ControlPlane
-from support.nats import binary, free_port
+from support.nats import binary
 from support.processes import Fleet
+from support.servers import free_port
 from support.tools import output_of, tool
 
 pytestmark = pytest.mark.cluster

@@ -7,8 +7,8 @@ from dunnage.exporter.service import Exporter
 from dunnage.runtime.replica import Replica
 from support.cli import dunnage
 from support.manifests import as_list, daemon_set, deployment, node_pool, pod, scenario, types
-from support.nats import bus_env, cluster_name, nats_url, wait_for  # noqa: F401
 from support.processes import Fleet
+from support.servers import wait_for
 from support.simulate import simulate
 
 
@@ -90,7 +90,7 @@ def test_our_own_metrics_name_no_pod_or_node(page):
     assert not [value for value in values if "web-" in value or "second-" in value or value == "big"]
 
 
-def test_a_restart_counts_nothing_again(tmp_path, bus_env):  # noqa: F811
+def test_a_restart_counts_nothing_again(tmp_path, bus_env):
     with Fleet(tmp_path, bus_env) as fleet:
         others, first = fleet.start("watcher", "batcher"), fleet.start("exporter")
         others.wait_ready()

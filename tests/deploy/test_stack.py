@@ -12,7 +12,8 @@ import yaml
 
 from dunnage.assembly.services import SERVICES
 from support.cli import ROOT
-from support.nats import docker_answers, wait_for
+from support.nats import docker_answers
+from support.servers import wait_for
 from support.tools import output_of
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]

@@ -76,6 +76,7 @@ REFUSED = {
     "another kind": (["service/web"], "one of pod, node, nodepool, hpa"),
     "another namespace": (["pod/web-0", "-n", "shop"], "did you mean pod/default/web-0?"),
     "no time": (["pod/web-0", "--at", "noon"], "--at 'noon'"),
+    "past the calendar": (["pod/web-0", "--at", "9999-12-31T23:59:59-10:00"], "--at '9999"),
     "too early": (["pod/web-0", "--at", "2025-01-01T00:00:00Z"], "holds nothing before 2026-01-05T00:00:00Z"),
 }
 

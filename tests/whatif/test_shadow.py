@@ -110,7 +110,7 @@ def test_other_pods_come_and_go_when_they_did_and_outlive_our_evictions(tmp_path
 
 
 def test_a_window_starts_from_the_fleet_as_it_then_stood(tmp_path):
-    answer = whatif(oversized(tmp_path), "--since", at(540).isoformat())
+    answer = whatif(oversized(tmp_path), "--from", at(540).isoformat())
     assert (answer["recorded"]["cost"], answer["recorded"]["evictions"]) == (HUGE, 0)
     assert answer["whatif"]["cost"] == pytest.approx(LARGE, abs=HUGE * FEW_MINUTES)
 

@@ -62,7 +62,7 @@ def test_unchanged_settings_reproduce_the_recording(busy):
     assert answer["fidelity"]["costErrorPercent"] == 0
 
 
-@pytest.mark.parametrize("window", [("--since", "15m"), ("--since", "21m30s", "--until", "1h"), ("--until", "45m")])
+@pytest.mark.parametrize("window", [("--from", "15m"), ("--from", "21m30s", "--to", "1h"), ("--to", "45m")])
 def test_so_they_do_in_a_window(busy, window):
     answer = whatif(busy[0], *window)
     assert answer["recorded"]["cost"] < busy[1]["cost"]
@@ -70,7 +70,7 @@ def test_so_they_do_in_a_window(busy, window):
 
 
 def test_a_window_pays_for_its_own_hours_alone(steady):
-    answer = whatif(steady, "--since", "2026-01-05T00:30:00Z", "--until", "90m")
+    answer = whatif(steady, "--from", "2026-01-05T00:30:00Z", "--to", "90m")
     assert [(answer[run]["cost"], answer[run]["nodesLaunched"]) for run in ("recorded", "whatif")] == [(0.096, 0)] * 2
 
 
@@ -107,7 +107,7 @@ def test_the_nodes_that_would_drift_are_listed(steady, pool, reasons):
     assert answer["drift"] == [{"node": node["name"], "nodePool": "default", "reason": each} for each in reasons]
 
 
-@pytest.mark.parametrize(("window", "evictions"), [((), 0), (("--since", "1h"), 1)])
+@pytest.mark.parametrize(("window", "evictions"), [((), 0), (("--from", "1h"), 1)])
 def test_a_changed_pool_is_in_force_from_the_start_of_the_window(steady, window, evictions):
     answer = whatif(steady, *window, manifests=[POOLS["a narrower pool"][0]])["whatif"]
     assert ([node["instanceType"] for node in answer["nodes"]], answer["evictions"]) == (["c5.large"], evictions)
@@ -120,7 +120,7 @@ def test_a_recorded_step_does_not_undo_the_change(busy):
 
 def test_another_catalogue_prices_the_what_if_alone(steady, tmp_path):
     (dearer := tmp_path / "dearer.csv").write_text(dunnage("catalog").out.replace(",0.096", ",0.192"))
-    answer = whatif(steady, "--catalog", dearer, "--since", "1h")
+    answer = whatif(steady, "--catalog", dearer, "--from", "1h")
     assert [answer[run]["cost"] for run in ("recorded", "whatif")] == [0.096, 0.192]
 
 
@@ -138,15 +138,15 @@ def test_a_trimmed_log_starts_from_its_snapshot(busy, tmp_path):
     first = envelop(LogTrimmed(snapshot.dump(replica)), id="snapshot", source="log", time=cut[-1].time)
     write_log(trimmed := tmp_path / "trimmed.jsonl", [replace(first, seq=replica.seq), *events[len(cut) :]])
     answer = whatif(trimmed)
-    assert answer["recorded"]["cost"] == whatif(busy[0], "--since", cut[-1].time.isoformat())["recorded"]["cost"]
+    assert answer["recorded"]["cost"] == whatif(busy[0], "--from", cut[-1].time.isoformat())["recorded"]["cost"]
     assert answer["whatif"]["cost"] == pytest.approx(answer["recorded"]["cost"], rel=0.01)
     assert answer["whatif"]["launchFailures"] > 0  # the Scenario went on
 
 
 REFUSALS = {
-    "--since is 'noon': not a duration": ("--since", "noon"),
-    "--since is 2026-01-05T03:00:00Z: the log covers 2026-01-05T00:00:00Z to 2026-01-05T02:00:00Z": ("--since", "3h"),
-    "--until is 2026-01-05T00:10:00Z: the window opens only at": ("--since", "1h", "--until", "10m"),
+    "--from is 'noon': not a duration": ("--from", "noon"),
+    "--from is 2026-01-05T03:00:00Z: the log covers 2026-01-05T00:00:00Z to 2026-01-05T02:00:00Z": ("--from", "3h"),
+    "--to is 2026-01-05T00:10:00Z: the window opens only at": ("--from", "1h", "--to", "10m"),
     "--sweep 'PACKER': write it as NAME=A,B,C": ("--sweep", "PACKER"),
     "--sweep PAKCER: no such setting; did you mean PACKER?": ("--sweep", "PAKCER=optimal"),
     "--sweep setting MIN_SAVINGS='lots': not a percentage": ("--sweep", "MIN_SAVINGS=5,lots"),

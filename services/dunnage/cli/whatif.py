@@ -38,8 +38,8 @@ def whatif(
         list[str] | None,
         typer.Option("--sweep", metavar="NAME=A,B,C", help="A run for each value. Repeat it for every combination."),
     ] = None,
-    since: Annotated[str | None, typer.Option("--since", "--from", metavar="TIME", help=_WHEN)] = None,
-    until: Annotated[str | None, typer.Option("--until", "--to", metavar="TIME", help="The window's end.")] = None,
+    since: Annotated[str | None, typer.Option("--from", metavar="TIME", help=_WHEN)] = None,
+    until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The window's end.")] = None,
     log: LogFile = None,
     report: ReportFile = None,
     output: OutputFormat = Format.TEXT,
@@ -51,7 +51,7 @@ def whatif(
     Example: dunnage whatif --log run.jsonl --sweep UTILIZATION_THRESHOLD=30,50,70 --report whatif.html
     """
     given, swept = given_settings(sets), _combinations(sweep or ())
-    window = _moment("--since", since), _moment("--until", until)
+    window = _moment("--from", since), _moment("--to", until)
     check_writable("--report", report, [*(files or ()), *filter(None, [log])])
     payloads, warnings = load(files) if files else ([], [])
     objects = {payload.subject: payload for payload in payloads if isinstance(payload, Object)}

@@ -88,9 +88,9 @@ def _resolved(moment: Moment | None, first: datetime) -> datetime | None:
 def _why_empty(cluster: Cluster, first: datetime, last: datetime, since: Moment | None, until: Moment | None) -> str:
     start, end = _resolved(since, first), _resolved(until, first)
     if end is not None and end <= max(start or first, first):
-        return f"--until is {format_time(end)}: the window opens only at {format_time(max(start or first, first))}"
+        return f"--to is {format_time(end)}: the window opens only at {format_time(max(start or first, first))}"
     if start is not None and start >= last:
-        return f"--since is {format_time(start)}: the log covers {format_time(first)} to {format_time(last)}"
+        return f"--from is {format_time(start)}: the log covers {format_time(first)} to {format_time(last)}"
     if not cluster.synced:
         return "the watcher had not yet listed the whole cluster in this window of the log"
     return "this window of the log covers no time"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from weakref import WeakKeyDictionary
 
@@ -9,12 +10,13 @@ from dunnage.scheduling.fleet.bins import Problem, Rules
 from dunnage.scheduling.fleet.shelf import LARGE_SAVING, Costs, Shelf
 from dunnage.scheduling.fleet.solve import solve
 from dunnage.scheduling.items import Item, Packed
-from dunnage.scheduling.masks import Mask
+from dunnage.scheduling.masks import Mask, to_mask
 from dunnage.scheduling.offers import Offers
 from dunnage.schema.units import CPU, MEMORY
 
 # Up to so many nodes, rounding can outweigh what large ones seem to save, so the fleet is packed without them too.
 _SMALL_FLEET = 40
+_PARTS = 3  # a node that costs more than one such part of its fleet may be too large for pods tied to several zones
 
 _costs: WeakKeyDictionary[Offers, Costs] = WeakKeyDictionary()
 
@@ -25,15 +27,27 @@ def pack(offers: Offers, items: Sequence[Item]) -> list[Packed]:
         _costs[offers] = Costs.of(offers)
     costs = _costs[offers]
     nodes = _packed(offers, costs, items)
+    if 1 < len(nodes) <= _SMALL_FLEET and len({item.offers for item in items}) > 2:
+        # The program takes no account of zones, and may buy one large node that most of them cannot use.
+        smaller = to_mask(offers.price * _PARTS <= _price(offers, nodes))
+        if any(not smaller >> node.offer & 1 for node in nodes):
+            nodes = min(nodes, _packed(offers, costs, _kept_to(offers, items, smaller)), key=partial(_price, offers))
     if len(nodes) > _SMALL_FLEET or not any(costs.large[node.offer] for node in nodes):
         return nodes
-    modest = [
-        replace(item, offers=mask) if (mask := item.offers & costs.modest) & offers.holding(item.requests) else item
+    rival = _packed(offers, costs, _kept_to(offers, items, costs.modest))
+    return nodes if _price(offers, nodes) <= _price(offers, rival) * (1 - LARGE_SAVING) else rival
+
+
+def _kept_to(offers: Offers, items: Sequence[Item], allowed: Mask) -> list[Item]:
+    """But for those that none of these offers would hold."""
+    return [
+        replace(item, offers=mask) if (mask := item.offers & allowed) & offers.holding(item.requests) else item
         for item in items
     ]
-    rival = _packed(offers, costs, modest)
-    ours, theirs = (sum(offers.price.item(node.offer) for node in fleet) for fleet in (nodes, rival))
-    return nodes if ours <= theirs * (1 - LARGE_SAVING) else rival
+
+
+def _price(offers: Offers, nodes: Sequence[Packed]) -> int:
+    return sum(offers.price.item(node.offer) for node in nodes)
 
 
 def _packed(offers: Offers, costs: Costs, items: Sequence[Item]) -> list[Packed]:

@@ -75,7 +75,9 @@ def _pack(problem: Problem, items: ItemTable, pods: Integers) -> list[Bin]:
         batch = Batch(problem, items, pods)
         if (fleet := choose_fleet(batch)) is None or not len(fleet.nodes):
             break
-        packed, pods = pack_patterns(batch) if _lumpy(batch, fleet) else place(batch, fleet)
+        packed, pods = pack_patterns(batch) if _lumpy(batch, fleet) else ([], pods)
+        if not packed:  # a small fleet may use no pattern a whole time
+            packed, pods = place(batch, fleet)
         if not packed:
             break
         bins += packed

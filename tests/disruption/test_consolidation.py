@@ -48,10 +48,12 @@ def test_a_large_node_is_split_into_cheaper_small_ones_but_not_under_first_fit()
     assert play(*fleet, settings=FIRST_FIT).moves == play(*fleet, settings={"STEERING": "false"}).moves == []
 
 
-def test_a_split_must_save_a_tenth_unless_the_user_sets_the_minimum():
+def test_a_split_may_save_little_unless_the_user_sets_a_minimum():
     fleet = pool("c5.4xlarge", "c5a.2xlarge"), node("a", "c5.4xlarge"), *running("web", {"a": 14}, "1", "100Mi")
-    assert play(*fleet, TEN_MINUTES).moves == []  # $0.616 against $0.680
-    assert play(*fleet, TEN_MINUTES, settings={"MIN_SAVINGS": 5}).fleet == ["c5a.2xlarge"] * 2
+    assert play(*fleet, TEN_MINUTES).fleet == ["c5a.2xlarge"] * 2  # $0.616 against $0.680
+    assert play(*fleet, TEN_MINUTES, settings={"MIN_SAVINGS": 10}).hold("a") == holds.SmallSaving(
+        680_000, 64_000, 1_000
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, FIRST_FIT], ids=["optimal", "first-fit"])

@@ -72,11 +72,10 @@ def describe(hold: holds.Hold) -> str:  # one arm for each kind, so that mypy fi
             if replacement is None:
                 return f"no node cheaper than its {_hourly(price)} would hold its pods, and no split is worth making"
             return f"it costs {_hourly(price)}, and the best other place for its pods {_hourly(replacement)}"
-        case holds.SmallSaving(price, saving, required, split):
-            rule = "that a move to several nodes must save" if split else "that is its pool's minimum saving"
+        case holds.SmallSaving(price, saving, required):
             return (
                 f"moving its pods would save {_hourly(saving)} of {_hourly(price)} "
-                f"({format_percent(saving * 10_000 // price)}), below the {format_percent(required)} {rule}"
+                f"({format_percent(saving * 10_000 // price)}), below the minimum saving of {format_percent(required)}"
             )
         case holds.DemandUnsteady(required, until):
             return (

@@ -101,7 +101,6 @@ class SmallSaving(_Hold, frozen=True):
     price: int
     saving: int
     required: int
-    split: bool = False  # the share required is that of any move to several nodes, not the user's minimum
 
 
 class DemandUnsteady(_Hold, frozen=True):

@@ -33,8 +33,7 @@ class Consolidation:
         self._prices = price_list(self._trials.planner.offers())
         self._room = SpareRoom({name: survey.profiles.of(host, survey.now).free for name, host in survey.quiet.items()})
         prices = np.array([node.price for node in nodes], np.float64)
-        splits = np.array([survey.split_saving([node]) for node in nodes], np.float64)
-        self._hopes = dict(zip(nodes, self._hope(prices, self._room.overflow(nodes), splits), strict=True))
+        self._hopes = dict(zip(nodes, self._hope(prices, self._room.overflow(nodes)), strict=True))
         self._restless = frozenset(host.name for host in survey.hosts if host.name not in survey.quiet)
         self._closer_hopes: dict[tuple[Candidate, ...], int] = {}
         self._best: Proposal | None = None
@@ -148,7 +147,7 @@ class Consolidation:
             return plan
         return self._worth.judge(nodes, self._attempts.reason(nodes[0], "Consolidation"), plan)
 
-    def _hope(self, prices: Floats, overflow: Floats, split: Floats | int, dearest_pod: float = 0) -> list[int]:
+    def _hope(self, prices: Floats, overflow: Floats, split: int = 0, dearest_pod: float = 0) -> list[int]:
         one = self._prices.one_node(overflow)
         several = self._prices.several_nodes(overflow, dearest_pod) if self._splitting else np.inf
         several = np.where(several * 10_000 <= prices * (10_000 - split), several, np.inf)
@@ -165,7 +164,7 @@ class Consolidation:
             sizes = np.array([demand_of(left), *{size_of(pod.shape.requests) for pod in left}], np.float64)
             dearest_pod = self._prices.one_node(sizes[1:]).max(initial=0)
             patience = self._survey.patience(nodes, splitting=True)
-            split = patience.required if patience else self._survey.split_saving(nodes)
+            split = patience.required if patience else 0
             (self._closer_hopes[group],) = self._hope(price, sizes[:1], split, dearest_pod)
         return self._closer_hopes[group]
 

@@ -26,8 +26,6 @@ from dunnage.schema.settings import Settings
 # scale-down is likely on its way. Karpenter waits as long before it carries a move out.
 SETTLE = timedelta(seconds=15)
 
-# Almost any large node can be split to save a few percent, at the cost of every pod on it.
-_SPLIT_SAVING = 1_000
 # While demand keeps changing, a move that buys must save this share, or this much an hour for each pod that it evicts;
 # unless the node's own pods have not changed for this long.
 _UNSTEADY_SAVING, _WORTH_AN_EVICTION, _UNTOUCHED = 3_000, 30_000, timedelta(hours=3)
@@ -157,10 +155,6 @@ class Survey:
 
     def min_savings(self, pool: NodePool) -> int:
         return overridden(pool.min_savings, self.settings.min_savings) or 0
-
-    def split_saving(self, nodes: Sequence[Candidate]) -> int:
-        """What a move to several nodes must save in any case. Any minimum that the user sets replaces it."""
-        return 0 if self._has_own_minimum(nodes) else _SPLIT_SAVING
 
     def _has_own_minimum(self, nodes: Sequence[Candidate]) -> bool:
         return self.settings.min_savings is not None or all(node.pool.min_savings is not None for node in nodes)

@@ -36,15 +36,10 @@ class Worth:
             return holds.NoSaving(price, plan.cost)
         asked = max(self._survey.min_savings(candidate.pool) for candidate in leaving) if plan.nodes else 0
         patience = self._survey.patience(leaving, splitting=len(plan.nodes) > 1)
-        split = self._survey.split_saving(leaving) if len(plan.nodes) > 1 else 0
-        required = max(asked, split, patience.required if patience else 0)
+        required = max(asked, patience.required if patience else 0)
         spare = saving - max(1, -(-price * required // 10_000))
         if plan.nodes and spare < 0:
-            return (
-                patience
-                if patience and patience.required == required
-                else holds.SmallSaving(price, saving, required, split=required > asked)
-            )
+            return patience if patience and required > asked else holds.SmallSaving(price, saving, required)
         if hold := self._worse_capacity(leaving, plan) or (reason != "Empty" and self._unbalanced(leaving, proposal)):
             return hold
         proposal.choices = []

@@ -1,8 +1,17 @@
 """The services as processes on a real NATS."""
 
+import asyncio
 import json
 import subprocess
 
+import pytest
+
+from dunnage.assembly.settings import Given
+from dunnage.cli.bus import append_facts
+from dunnage.cli.history import open_bus_history
+from dunnage.schema.disruption import DisruptionResumed
+from dunnage.schema.errors import UnreachableError
+from support.buses import open_bus
 from support.cli import DUNNAGE, dunnage, dunnage_process
 from support.harness import CORE, POOL, QUICK_CLOUD, apply, bound, events
 from support.manifests import deployment, pod
@@ -36,8 +45,10 @@ def test_a_trimmed_log_restarts_replays_and_explains(tmp_path, bus_env):
     with Fleet(tmp_path, env) as fleet:
         process = fleet.start(*CORE).wait_ready()
         *_, applied = apply(env, QUICK_CLOUD, POOL, deployment("web", 3))
-        wait_for(lambda: (e := events(env)[0])["type"] == "log.trimmed" and e["seq"] > applied, 60, "a trim")
+        # Not by reading the log, which at this pace could be trimmed from under the reader.
+        wait_for(lambda: any(e["event"] == "trimmed the log" and e["seq"] > applied for e in process.lines()), 60)
         assert process.stop() == 0
+        assert events(env)[0]["type"] == "log.trimmed"
         process = fleet.start(*CORE, env={"RETENTION": "1h"}).wait_ready()
         apply(env, deployment("web", 6))
         wait_for(lambda: "default/web-5" in bound(env), 60, "the new pods to be bound")
@@ -48,6 +59,19 @@ def test_a_trimmed_log_restarts_replays_and_explains(tmp_path, bus_env):
         assert dunnage("replay", *source, "-o", "json", env=env).json()["pods"] == 6
         assert dunnage("replay", "--verify", *source, "-o", "json", env=env).json()["byService"]["scheduler"] > 0
         assert dunnage("explain", "pod/web-0", *source, env=env).code == 0
+
+
+def test_a_reader_that_a_trim_overtakes_is_told_to_try_again(bus_env):
+    async def on_bus(act):
+        async with open_bus(bus_env) as bus:
+            await act(bus)
+
+    for _ in range(3):
+        asyncio.run(on_bus(lambda bus: append_facts(bus, "operator", [DisruptionResumed()])))
+    with open_bus_history(Given(bus_env)) as history:
+        asyncio.run(on_bus(lambda bus: bus.log.trim(3)))
+        with pytest.raises(UnreachableError, match="trimmed or replaced while it was being read; try again"):
+            list(history.events())
 
 
 def test_a_service_waits_for_nats_and_shows_no_credentials(tmp_path):

@@ -54,14 +54,17 @@ class BusHistory(History):
         return self._batches(float("inf"))
 
     async def _open(self) -> None:
-        if (await self._bus.log.extent()).first > 1:
+        if (first := (await self._bus.log.extent()).first) > 1:
             found = await first_readable(self._bus, await self._bus.shelf.list(), _checked)
             if found is None:
-                raise no_way_in(self._bus)
+                raise self._overtaken() if (await self._bus.log.extent()).first > first else no_way_in(self._bus)
             shelved, self._start = found[0], found[0].mark
             line = envelop(LogTrimmed(found[1]), id=shelved.name, source="log", time=shelved.taken)
             self.trimmed = replace(line, seq=shelved.mark.seq)  # type: ignore[assignment]
         self._last = (await self._bus.log.extent()).last
+
+    def _overtaken(self) -> LogChangedError:
+        return LogChangedError(f"{self.name} was trimmed or replaced while it was being read; try again")
 
     def _read(self, decode: Decode) -> Iterator[Envelope]:
         if self._start.seq == self._last:
@@ -82,6 +85,8 @@ class BusHistory(History):
         try:
             while True:
                 yield self._runner.run(step())
+        except LogChangedError:
+            raise self._overtaken() from None
         finally:
             if not loop.is_closed() and not loop.is_running():
                 loop.run_until_complete(batches.aclose())

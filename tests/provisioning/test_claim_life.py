@@ -5,12 +5,18 @@ from datetime import timedelta
 
 import pytest
 
+from dunnage.catalog.load import load_catalog
+from dunnage.cluster.view import Cluster
+from dunnage.launcher.simulated import SimulatedCloud
 from dunnage.launcher.sweep import sweep
+from dunnage.launcher.worker import LaunchWorker
+from dunnage.schema.errors import UnreachableError
 from dunnage.schema.events import ObjectDeleted
 from dunnage.schema.pods import PodBound
 from dunnage.schema.provisioning import InstanceNotice
 from dunnage.schema.scenario import CloudConfigured
 from dunnage.schema.selectors import Taint
+from support.clusters import NOW
 from support.manifests import node_pool, pod, types
 
 POOL = node_pool("default", types("m5.large", "m5.xlarge", "g5.xlarge"))
@@ -138,3 +144,17 @@ def test_a_lost_log_does_not_cost_the_fleet(stage):
         after.at(60)
         asyncio.run(sweep(StalePort(after, after), before.cloud))
         assert len(running(before)) == 1
+
+
+async def test_a_log_that_is_down_is_an_expected_failure_of_the_worker_and_no_crash():
+    class Down:
+        cluster = Cluster()
+
+        def now(self):
+            return NOW
+
+        async def append(self, facts):
+            raise UnreachableError("the log has not confirmed it")
+
+    with pytest.raises(UnreachableError):
+        await LaunchWorker(SimulatedCloud(load_catalog())).run(Down())

@@ -1,6 +1,5 @@
 """Makes the launcher's calls to the cloud, and turns the answers into facts."""
 
-import asyncio
 from datetime import timedelta
 
 from dunnage.cluster.state import Claim
@@ -12,6 +11,7 @@ from dunnage.launcher.simulated import SimulatedCloud
 from dunnage.launcher.sweep import sweep
 from dunnage.runtime.context import Context
 from dunnage.runtime.service import Port, Worker
+from dunnage.runtime.tasks import race
 from dunnage.scheduling.listing import launched_machine
 from dunnage.schema.events import Payload
 from dunnage.schema.provisioning import AboutClaim, InstanceTerminated, LaunchFailed, LaunchRequested, LaunchSucceeded
@@ -34,9 +34,8 @@ class LaunchWorker(Worker):
         self._cloud = cloud
 
     async def run(self, port: Port) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._cloud.observe(port))
-            tasks.create_task(repeat(_SWEEP_EVERY, "compare the cloud with the log", lambda: sweep(port, self._cloud)))
+        sweeping = repeat(_SWEEP_EVERY, "compare the cloud with the log", lambda: sweep(port, self._cloud))
+        await race(self._cloud.observe(port), sweeping)
 
     async def perform(self, port: Port, intent: Payload) -> list[Payload]:
         assert isinstance(intent, AboutClaim)

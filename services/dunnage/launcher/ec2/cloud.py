@@ -22,6 +22,7 @@ from dunnage.launcher.ec2.tags import ownership
 from dunnage.launcher.ec2.templates import Templates, template_data
 from dunnage.runtime.context import Context
 from dunnage.runtime.service import Port
+from dunnage.runtime.tasks import race
 from dunnage.schema import labels
 from dunnage.schema.errors import InputError, UnreachableError
 from dunnage.schema.pools import NodePool
@@ -51,12 +52,13 @@ class Ec2Cloud:
 
     async def observe(self, port: Port) -> None:
         self._leading_since = port.now()
-        async with self._aws, self._kube or nullcontext(), asyncio.TaskGroup() as tasks:
-            tasks.create_task(repeat(_SOON, "resolve node classes", lambda: self._classes.refresh(port)))
-            tasks.create_task(repeat(self._settings.price_refresh_interval, "read prices", lambda: self._price(port)))
-            tasks.create_task(repeat(timedelta(minutes=10), "delete launch templates", lambda: self._tidy(port)))
-            if self._settings.interruption_queue:
-                tasks.create_task(repeat(_SOON, "read the interruption queue", lambda: self._listen(port)))
+        async with self._aws, self._kube or nullcontext():
+            await race(
+                repeat(_SOON, "resolve node classes", lambda: self._classes.refresh(port)),
+                repeat(self._settings.price_refresh_interval, "read prices", lambda: self._price(port)),
+                repeat(timedelta(minutes=10), "delete launch templates", lambda: self._tidy(port)),
+                repeat(_SOON, "read the interruption queue", lambda: self._listen(port)),
+            )
 
     async def launch(self, port: Port, claim: Claim, request: LaunchRequested) -> Launch:
         # The token alone would do if the call could be repeated exactly, but a subnet or an image may have changed.
@@ -145,5 +147,5 @@ class Ec2Cloud:
 
     async def _listen(self, port: Port) -> None:
         # In shadow the queue is Karpenter's, and even receiving a message would hide it from there for a while.
-        if port.cluster.synced and not port.cluster.shadow("launcher"):
+        if self._settings.interruption_queue and port.cluster.synced and not port.cluster.shadow("launcher"):
             await self._queue.poll(port)

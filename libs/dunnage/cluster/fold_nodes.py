@@ -19,6 +19,11 @@ from dunnage.schema.pools import EC2NodeClass, NodePool
 @folds(Node)
 def _applied(cluster: Cluster, event: AnyEvent, node: Node) -> None:
     old = cluster.all(Node).get(node.name)
+    booted = old is None and event.basis is not None and not event.demand
+    if booted and node.provider_id and node.provider_id not in cluster.fleet.by_provider_id:
+        # The simulator decided that it joins, and its instance has ended since. Adopted, it would run for ever.
+        cluster.last.void = True
+        return
     if node.created is None:
         node = replace(node, created=old.created if old else event.time)
     put_node(cluster, node, event.time)
